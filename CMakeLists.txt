@@ -1,0 +1,16 @@
+cmake_minimum_required(VERSION 3.18)
+
+include(cmake/Version.cmake)
+project(anydim VERSION ${ANYDIM_VERSION} LANGUAGES C DESCRIPTION "Transformer kernels that are fast at any dimension")
+
+option(ANYDIM_LAB "Build the anydim command (needs Jansson and libyaml)" ON)
+option(ANYDIM_TESTS "Build the tests (need cmocka) and the examples" OFF)
+option(ANYDIM_OPENMP "Thread with OpenMP when the compiler has it" ON)
+option(ANYDIM_WERROR "Treat warnings as errors" OFF)
+set(ANYDIM_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
+
+include(cmake/Compiler.cmake)
+include(cmake/InstructionSets.cmake)
+
+# One target a layer. Only the library has src/ on its include path, so the rest see just the public API.
+add_subdirectory(src)

@@ -1,0 +1,31 @@
+# Flags and output folders that every target shares.
+if(NOT CMAKE_BUILD_TYPE AND CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla)
+# The source says where a multiply and an add are fused, so that the bits do not depend on the compiler.
+add_compile_options(-ffp-contract=off -fno-math-errno)
+if(ANYDIM_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(ANYDIM_SANITIZE)
+  add_compile_options(-fsanitize=${ANYDIM_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
+  add_link_options(-fsanitize=${ANYDIM_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+if(ANYDIM_OPENMP)
+  find_package(OpenMP COMPONENTS C)
+endif()

@@ -1,0 +1,10 @@
+/// anydim: transformer kernels that are fast at any dimension. This header includes the whole API.
+#ifndef ANYDIM_ANYDIM_H
+#define ANYDIM_ANYDIM_H
+
+#include "attention.h"
+#include "context.h"
+#include "core.h"
+#include "tensor.h"
+
+#endif

@@ -1,0 +1,103 @@
+/// Contexts: a device, and the threads, stream and workspace that calls on it use.
+#ifndef ANYDIM_CONTEXT_H
+#define ANYDIM_CONTEXT_H
+
+#include "core.h"
+
+#define ANYDIM_MAX_THREADS 4096
+
+/// One thread uses a context at a time. Separate contexts are independent.
+typedef struct anydim_context anydim_context;
+
+typedef struct anydim_context_options {
+  size_t struct_size;
+  /// 0, the default, follows OMP_NUM_THREADS, or else the smaller of the affinity mask and the cgroup's CPU quota.
+  int64_t threads;
+  /// The instruction set: "generic", "avx2", "avx512" or "neon". One that this CPU lacks is ANYDIM_UNSUPPORTED.
+  /// NULL, the default, follows the environment variable ANYDIM_ISA, or else takes the best that the CPU has.
+  const char *isa;
+} anydim_context_options;
+
+#define ANYDIM_CONTEXT_OPTIONS_INIT ANYDIM_INIT_(anydim_context_options, )
+
+/// Opens `device`: "cpu", "cuda[:N]" or "hip[:N]". `options` may be NULL. On failure `*context` is NULL.
+ANYDIM_API anydim_status anydim_context_create(const char *device, const anydim_context_options *options,
+                                               anydim_context **context);
+
+/// Accepts NULL.
+ANYDIM_API void anydim_context_destroy(anydim_context *context);
+
+/// What a context runs on. The strings live as long as the context.
+typedef struct anydim_context_info {
+  size_t struct_size;
+  const char *device; ///< As anydim_context_create takes it.
+  const char *isa;
+  int64_t threads;
+  /// The data caches that block sizes follow, as one core sees them.
+  int64_t l1_bytes, l2_bytes, l3_bytes;
+  size_t workspace_bytes; ///< The workspace that the context has allocated for itself so far.
+} anydim_context_info;
+
+#define ANYDIM_CONTEXT_INFO_INIT ANYDIM_INIT_(anydim_context_info, )
+
+ANYDIM_API anydim_status anydim_context_query(const anydim_context *context, anydim_context_info *info);
+
+/// The `index`th instruction set that this build and this CPU both have, from "generic" to the best; then NULL.
+ANYDIM_API const char *anydim_available_isa(int index);
+
+/// Sets how many threads later calls use; 0 restores the default. Results do not depend on it, to the bit.
+ANYDIM_API anydim_status anydim_context_set_threads(anydim_context *context, int64_t threads);
+
+/// Runs `work(work_data, i)` once for each i in 0..count-1, and returns when all are done. The calls may run at the
+/// same time, in any order, or one after another: none waits for another. `count` is at most the context's threads.
+typedef void anydim_parallel_for(void *user_data, int count, void (*work)(void *work_data, int index), void *work_data);
+
+/// Makes the context run on the caller's thread pool in place of OpenMP's. NULL goes back to OpenMP.
+ANYDIM_API anydim_status anydim_context_set_parallel_for(anydim_context *context, anydim_parallel_for *parallel_for,
+                                                         void *user_data);
+
+/// Lends the context a GPU stream for later calls; NULL goes back to its own. A CPU takes only NULL.
+ANYDIM_API anydim_status anydim_context_set_stream(anydim_context *context, void *stream);
+
+/// Lends the context scratch memory on its device, of any alignment and content. Calls then allocate none, and one that
+/// needs more than `bytes` is ANYDIM_OUT_OF_MEMORY. NULL goes back to the context's own, which grows as calls need.
+ANYDIM_API anydim_status anydim_context_set_workspace(anydim_context *context, void *workspace, size_t bytes);
+
+/// How a call would run. Each operation's ..._query checks its arguments as the call does, reads no element and fills
+/// this. The tensors' `data` may be NULL in a query.
+typedef struct anydim_call_info {
+  size_t struct_size;
+  char kernel[64];        ///< Such as "attention_prefill_avx2", or "none" when there is nothing to do.
+  int64_t launches;       ///< GPU launches, or on a CPU the passes that the threads make together.
+  size_t workspace_bytes; ///< What anydim_context_set_workspace must be given, at the present thread count.
+} anydim_call_info;
+
+#define ANYDIM_CALL_INFO_INIT ANYDIM_INIT_(anydim_call_info, )
+
+/// Allocates on the context's device, aligned to 64 bytes or more. 0 bytes gives NULL.
+ANYDIM_API anydim_status anydim_allocate(anydim_context *context, size_t bytes, void **data);
+
+/// Frees what anydim_allocate gave. Accepts NULL.
+ANYDIM_API void anydim_free(anydim_context *context, void *data);
+
+/// Copies between the host and the device, or within either, in order with the context's other work.
+ANYDIM_API anydim_status anydim_copy(anydim_context *context, void *to, const void *from, size_t bytes);
+
+/// Waits for all that the context has queued. On a CPU, calls are done when they return.
+ANYDIM_API anydim_status anydim_synchronize(anydim_context *context);
+
+/// A point in a context's work, for timing by the device's clock. Destroy it before its context.
+typedef struct anydim_event anydim_event;
+
+ANYDIM_API anydim_status anydim_event_create(anydim_context *context, anydim_event **event);
+
+/// Accepts NULL.
+ANYDIM_API void anydim_event_destroy(anydim_event *event);
+
+/// Marks the moment at which the work queued so far is done.
+ANYDIM_API anydim_status anydim_event_record(anydim_event *event);
+
+/// Waits for both events, which must have been recorded on one context, and gives the time from `start` to `end`.
+ANYDIM_API anydim_status anydim_event_elapsed(const anydim_event *start, const anydim_event *end, int64_t *elapsed_ns);
+
+#endif

@@ -1,0 +1,22 @@
+file(GLOB sources CONFIGURE_DEPENDS api/*.c base/*.c cpu/*.c expr/*.c)
+file(GLOB kernel_sources CONFIGURE_DEPENDS cpu/kernels/*.c)
+anydim_compile_per_isa(anydim_kernels kernel_objects ${kernel_sources})
+
+add_library(anydim_objects OBJECT ${sources})
+target_include_directories(anydim_objects PRIVATE ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
+set(dependencies m Threads::Threads)
+if(OpenMP_C_FOUND)
+  list(APPEND dependencies OpenMP::OpenMP_C)
+endif()
+target_link_libraries(anydim_objects PRIVATE ${dependencies})
+
+add_library(anydim SHARED $<TARGET_OBJECTS:anydim_objects> ${kernel_objects})
+add_library(anydim_static STATIC $<TARGET_OBJECTS:anydim_objects> ${kernel_objects})
+# The SONAME never changes: a program linked against one release runs on every later one.
+set_target_properties(anydim PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+set_target_properties(anydim_static PROPERTIES OUTPUT_NAME anydim)
+foreach(library anydim anydim_static)
+  target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  target_link_libraries(${library} PRIVATE ${dependencies})
+  add_library(anydim::${library} ALIAS ${library})
+endforeach()
