@@ -14,3 +14,6 @@ include(cmake/InstructionSets.cmake)
 
 # One target a layer. Only the library has src/ on its include path, so the rest see just the public API.
 add_subdirectory(src)
+if(ANYDIM_LAB)
+  add_subdirectory(lab)
+endif()

@@ -1,0 +1,13 @@
+# Run with -P: writes OUTPUT, a C file that holds FILES as the table NAME. See lab/base/embedded.h.
+set(arrays "")
+set(rows "")
+set(index 0)
+foreach(path ${FILES})
+  file(READ ${path} hex HEX)
+  string(REGEX REPLACE "(..)" "0x\\1," bytes "${hex}")
+  get_filename_component(name ${path} NAME)
+  string(APPEND arrays "static const unsigned char file${index}[] = {${bytes}0};\n")
+  string(APPEND rows "  {\"${name}\", (const char *)file${index}, sizeof file${index} - 1},\n")
+  math(EXPR index "${index} + 1")
+endforeach()
+file(WRITE ${OUTPUT} "#include \"base/embedded.h\"\n${arrays}const embedded_file ${NAME}[] = {\n${rows}  {0},\n};\n")
