@@ -1,0 +1,53 @@
+// What the lab can measure. A workload is one file, and a row in workload.c.
+#ifndef LAB_WORKLOADS_WORKLOAD_H
+#define LAB_WORKLOADS_WORKLOAD_H
+
+#include "workloads/axis.h"
+
+struct expectation;
+struct problem;
+struct program;
+
+// An implementation that is written in C, in the workload's file: "anydim", "naive", "separate".
+typedef struct variant {
+  const char *name;
+  // Lists the calls that compute the problem's outputs. The program remembers the first error.
+  void (*build)(struct program *calls, const struct problem *task);
+  const char *needs_axis; // NULL, or an optional axis without which this variant means nothing
+} variant;
+
+typedef struct workload {
+  const char *name, *summary;
+  const axis *axes;        // "dtype" first; ends with a row whose name is NULL
+  const variant *variants; // "anydim" first; ends likewise
+  const char *baseline;    // the name of an implementation, or NULL
+  // Optional. Applies the rules that span axes to a case that has every axis. False, with an error, if it breaks one.
+  bool (*complete)(json_t *values);
+  // Adds the tensors and the work to a problem whose case is complete.
+  void (*describe)(struct problem *task);
+  // Optional. Shapes the inputs, after they are filled with random numbers.
+  void (*adjust_inputs)(const struct problem *task);
+  // Computes sampled rows of the outputs in float64.
+  void (*expect)(const struct problem *task, struct expectation *expected);
+} workload;
+
+// The `index`th workload, then NULL.
+const workload *workload_at(int index);
+
+// NULL, with an error that suggests the nearest name, if there is none.
+const workload *workload_find(const char *name);
+
+// NULL if the workload has none of that name. Neither sets an error.
+const axis *workload_axis(const workload *work, const char *name);
+const variant *workload_variant(const workload *work, const char *name);
+
+// A new case with every axis, in the workload's order, from one that has some. Values may be in any form that
+// axis_convert takes. If the case cannot run (an unknown axis, a value out of range, heads that kv_heads does not
+// divide), NULL and an error that says why. `dtype` defaults to f32.
+json_t *workload_complete(const workload *work, const json_t *given);
+
+// The axes of a complete case that are not at their defaults, as a new object that workload_complete turns back into
+// the case. A twin that follows its axis counts as a default, so the sizes of one sweep differ here in one axis only.
+json_t *workload_abbreviate(const workload *work, const json_t *values);
+
+#endif
