@@ -1,0 +1,15 @@
+// Everything that is derived from a journal: the table on the terminal, the exports, the plots and the reports.
+#ifndef LAB_REPORT_REPORT_H
+#define LAB_REPORT_REPORT_H
+
+#include "base/error.h"
+#include "results/journal.h"
+
+// Ends `bench` and `run`, finished or interrupted. Prints the table on standard output if `print_table`, writes every
+// derived file, and says on standard error where the report is. The folder's config.json gives the plots,
+// options.baseline and options.fail_if_slower (a fraction). The table and the status cover `shard` alone.
+// STATUS_FAILED for a wrong or failed record, a slowdown past the gate or a file that cannot be written; the cause has
+// been printed.
+exit_status report_run(const char *folder, journal_shard shard, bool print_table);
+
+#endif

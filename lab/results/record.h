@@ -1,0 +1,55 @@
+// Records: one implementation measured on one case, as a JSON object. docs/results.md describes every field.
+//
+//   identity   format, experiment, workload, device, case, impl (the label), impl_name (without the label), phase
+//   outcome    status, reason, kernel, error, error_bound, tolerance
+//   settings   threads, isa, cache, seed, interleaved, calls_per_sample, measured_at
+//   times      timing {p50, mean, std, min, p90, p99, times_ms}, host_ms, and rounds [{samples, ceiling_tflops,
+//              ceiling_gbs}], which cuts times_ms into rounds. Records with one measured_at shared their rounds.
+//   derived    tflops, bandwidth_gbs, tokens_per_s, peak_fraction, memory_bytes, kernel_count, joules
+//   confirm    only in that phase: see analysis/suspects.h
+#ifndef LAB_RESULTS_RECORD_H
+#define LAB_RESULTS_RECORD_H
+
+#include <jansson.h>
+#include <stdbool.h>
+
+// Of every stored file. Fields may be added under the same number; none is ever removed or given a new meaning.
+enum { RESULTS_FORMAT = 1 };
+
+// "ok", "wrong", "failed", "unsupported", "out_of_memory", "skipped", then NULL.
+extern const char *const RECORD_STATUSES[];
+
+// A new "timing" object for samples in the order that they were taken.
+json_t *timing_create(const double *times_ms, size_t count);
+
+// A JSON number, or null if `value` is NaN or infinite, which JSON cannot hold.
+json_t *number_or_null(double value);
+
+// Records come from disk, so these accept anything: what is absent or of another type gives "" or NaN.
+const char *field_text(const json_t *object, const char *name);
+double field_number(const json_t *object, const char *name);
+bool field_is(const json_t *object, const char *name, const char *word);
+
+// Whether the status is "ok"; and whether it is "wrong" or "failed".
+bool record_is_ok(const json_t *record);
+bool record_is_failure(const json_t *record);
+
+// A measurement of a record or of its timing ("tflops", "p50"). NaN unless the record is ok: a wrong answer has no
+// speed.
+double record_measure(const json_t *record, const char *name);
+
+// The median over the rounds of "ceiling_tflops" or "ceiling_gbs", or NaN.
+double record_ceiling(const json_t *record, const char *name);
+
+// A string, to be freed, that is equal for records of the same experiment, workload, device and `values` (a case, or
+// part of one) and, unless it is NULL, the same `impl`.
+char *record_key(const json_t *record, const json_t *values, const char *impl);
+
+// The same with the record's own case and implementation.
+char *record_identity(const json_t *record);
+
+// Checks a record from disk, and gives the axes that an older one lacks their defaults. False, with an error, if it
+// is not a record of a format that this version reads.
+bool record_accept(json_t *record);
+
+#endif
