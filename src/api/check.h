@@ -1,0 +1,60 @@
+// The checks that every operation makes of its arguments.
+#ifndef AD_API_CHECK_H
+#define AD_API_CHECK_H
+
+#include "base/status.h"
+#include "base/tensor.h"
+
+/// Copies a caller's growable struct over `into`, which holds the defaults, so that fields the caller lacks keep them.
+/// `first_bytes` is the struct's size in the first release that had it. A newer caller's further fields must be zero.
+anydim_status ad_read_struct(const char *name, const void *from, void *into, size_t bytes, size_t first_bytes);
+
+/// The reverse, for a struct that the library fills: writes the fields that the caller has.
+anydim_status ad_write_struct(const char *name, const void *from, void *into, size_t bytes, size_t first_bytes);
+
+/// The size of a struct up to and including `field`, for `first_bytes`.
+#define BYTES_THROUGH(type, field) (offsetof(type, field) + sizeof(((type *)0)->field))
+
+enum { // Sets of dtypes.
+  AD_F32 = 1 << ANYDIM_F32,
+  AD_I32 = 1 << ANYDIM_I32,
+  AD_BOOL = 1 << ANYDIM_BOOL,
+  AD_FLOATS = AD_F32 | 1 << ANYDIM_F16 | 1 << ANYDIM_BF16,
+};
+
+enum { // How an operand is used.
+  AD_INPUT = 0,
+  AD_OUTPUT = 1,
+  AD_OPTIONAL = 2,
+  AD_IN_PLACE = 4, ///< An input and an output of one problem that both have this may be the very same view.
+};
+
+enum { AD_ANY_RANK = -1 };
+
+typedef struct {
+  const char *name;
+  anydim_tensor *tensor; ///< The problem's own copy: it is looked at again once the whole group has been read.
+  unsigned dtypes;
+  int rank;
+  unsigned use;
+} ad_operand;
+
+/// Checks dtype, rank, sizes and, unless `query`, the pointer. Afterwards no count of elements and no byte offset can
+/// overflow: the strides that no element uses, those of an axis of size 1 or of an empty tensor, have been set to 0.
+anydim_status ad_check_tensor(const ad_operand *operand, bool query);
+
+/// "`name` has shape [...], and must have [...]", unless it has. `meaning` explains the shape, such as "[B, Hq, Lq]".
+anydim_status ad_check_shape(const char *name, const anydim_tensor *tensor, int rank, const int64_t *shape,
+                             const char *meaning);
+
+/// Stretches `tensor` to `shape` by NumPy's rules, with strides of 0, or says why that cannot be done.
+anydim_status ad_broadcast(const char *name, anydim_tensor *tensor, int rank, const int64_t *shape);
+
+/// A shape as "[2, 3]", for messages: `ad_shape_text(rank, shape).text`.
+typedef struct {
+  char text[ANYDIM_MAX_RANK * 22 + 3];
+} ad_text;
+
+ad_text ad_shape_text(int rank, const int64_t *shape);
+
+#endif

@@ -1,0 +1,52 @@
+// Chooses a kernel for each problem, and gives each kernel its problems at once.
+#include "api/dispatch.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/sizes.h"
+#include "base/status.h"
+
+// Takes from `rest` the problems that `kernel` supports.
+static ad_group take_supported(const anydim_context *context, const ad_kernel *kernel, ad_group *rest) {
+  ad_group taken = {rest->problems, 0};
+  for (int64_t i = 0; i < rest->count; i++) {
+    const void *problem = rest->problems[i];
+    if (kernel->supports && !kernel->supports(context, problem)) continue;
+    rest->problems[i] = taken.problems[taken.count];
+    taken.problems[taken.count++] = problem;
+  }
+  rest->problems += taken.count;
+  rest->count -= taken.count;
+  return taken;
+}
+
+static void append_name(const anydim_context *context, const ad_kernel *kernel, anydim_call_info *info) {
+  const size_t length = strlen(info->kernel);
+  snprintf(info->kernel + length, sizeof info->kernel - length, "%s%s_%s", length ? "+" : "", kernel->name,
+           context->isa_name);
+}
+
+anydim_status ad_dispatch_needs(const anydim_context *context, ad_operation_id operation, ad_group group,
+                                ad_needs *needs, anydim_call_info *info) {
+  *needs = (ad_needs){0};
+  for (const ad_kernel *kernel = context->backend->kernels[operation]; group.count > 0; kernel++) {
+    if (!kernel || !kernel->name) return fail(ANYDIM_UNSUPPORTED, "%s has no kernel for this call", context->device);
+    const ad_group share = take_supported(context, kernel, &group);
+    if (share.count == 0) continue;
+    const ad_needs own = kernel->needs(context, share);
+    needs->workspace_bytes = max_i64(needs->workspace_bytes, own.workspace_bytes);
+    needs->launches += own.launches;
+    if (info) append_name(context, kernel, info);
+  }
+  return ANYDIM_OK;
+}
+
+anydim_status ad_dispatch_run(const anydim_context *context, ad_operation_id operation, ad_group group,
+                              void *workspace) {
+  for (const ad_kernel *kernel = context->backend->kernels[operation]; group.count > 0; kernel++) {
+    const ad_group share = take_supported(context, kernel, &group);
+    if (share.count > 0) TRY(kernel->run(context, share, workspace));
+  }
+  return ANYDIM_OK;
+}

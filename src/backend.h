@@ -1,0 +1,73 @@
+// What a back end provides, and the context that holds one.
+#ifndef AD_BACKEND_H
+#define AD_BACKEND_H
+
+#include "anydim/context.h"
+#include "base/host.h"
+#include "base/parallel.h"
+
+/// Each operation's checked arguments, its "problem", are declared in problems/.
+typedef enum {
+  AD_ATTENTION,
+  AD_ATTENTION_BACKWARD,
+  AD_OPERATION_COUNT,
+} ad_operation_id;
+
+/// Problems of one operation, none of them empty, that are scheduled together. A plain call is a group of one.
+typedef struct {
+  const void **problems;
+  int64_t count;
+} ad_group;
+
+typedef struct {
+  int64_t workspace_bytes;
+  int64_t launches;
+} ad_needs;
+
+/// One way to run an operation. A problem takes the first row of its operation's table that supports it.
+typedef struct {
+  const char *name;                                                     ///< NULL ends a table.
+  bool (*supports)(const anydim_context *context, const void *problem); ///< NULL supports every problem.
+  ad_needs (*needs)(const anydim_context *context, ad_group group);
+  /// `workspace` has the bytes that `needs` asked for, aligned to a cache line, with any content.
+  anydim_status (*run)(const anydim_context *context, ad_group group, void *workspace);
+} ad_kernel;
+
+typedef struct {
+  const char *name; ///< The device's name, without its index.
+  /// Fills in the context's description of the device. `options` has its defaults in place.
+  anydim_status (*open)(anydim_context *context, int index, const anydim_context_options *options);
+  anydim_status (*set_stream)(anydim_context *context, void *stream);
+  anydim_status (*allocate)(anydim_context *context, size_t bytes, void **data);
+  void (*free)(anydim_context *context, void *data);
+  anydim_status (*copy)(anydim_context *context, void *to, const void *from, size_t bytes);
+  anydim_status (*synchronize)(anydim_context *context);
+  anydim_status (*record_event)(anydim_event *event);
+  anydim_status (*elapsed)(const anydim_event *start, const anydim_event *end, int64_t *elapsed_ns);
+  const ad_kernel *kernels[AD_OPERATION_COUNT];
+} ad_backend;
+
+extern const ad_backend ad_cpu_backend;
+
+typedef struct {
+  void *data;
+  size_t bytes;
+} ad_buffer;
+
+struct anydim_context {
+  const ad_backend *backend;
+  const char *device;
+  const char *isa_name;
+  int isa; ///< Which build of the kernels runs: see cpu/isa.h.
+  ad_caches caches;
+  ad_pool pool;
+  ad_buffer own_workspace, lent_workspace;
+};
+
+struct anydim_event {
+  anydim_context *context;
+  bool recorded;
+  int64_t time_ns;
+};
+
+#endif

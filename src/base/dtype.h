@@ -1,0 +1,77 @@
+// Single elements of any dtype, to and from f32.
+#ifndef AD_BASE_DTYPE_H
+#define AD_BASE_DTYPE_H
+
+#include <string.h>
+
+#include "anydim/tensor.h"
+
+static inline int64_t dtype_bytes(anydim_dtype dtype) {
+  switch (dtype) {
+  case ANYDIM_F32:
+  case ANYDIM_I32: return 4;
+  case ANYDIM_F16:
+  case ANYDIM_BF16: return 2;
+  case ANYDIM_BOOL: return 1;
+  default: return 0;
+  }
+}
+
+static inline uint32_t f32_bits(float value) {
+  uint32_t bits;
+  memcpy(&bits, &value, sizeof bits);
+  return bits;
+}
+
+static inline float f32_from_bits(uint32_t bits) {
+  float value;
+  memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
+static inline float f32_from_bf16(uint16_t half) { return f32_from_bits((uint32_t)half << 16); }
+
+/// Rounds to nearest, ties to even. A NaN is made quiet, or dropping its low bits could leave an infinity.
+static inline uint16_t bf16_from_f32(float value) {
+  const uint32_t bits = f32_bits(value);
+  if (value != value) return (uint16_t)(bits >> 16 | 0x40);
+  return (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+}
+
+static inline float f32_from_f16(uint16_t half) {
+  const uint32_t sign = (uint32_t)(half & 0x8000) << 16, rest = half & 0x7fff;
+  if (rest < 0x0400) return f32_from_bits(sign | f32_bits((float)rest * 0x1p-24f)); // Subnormal.
+  const uint32_t rebias = rest >= 0x7c00 ? 255 - 31 : 127 - 15;
+  return f32_from_bits(sign | ((rest << 13) + (rebias << 23)));
+}
+
+/// Rounds to nearest, ties to even.
+static inline uint16_t f16_from_f32(float value) {
+  const uint32_t sign = f32_bits(value) >> 16 & 0x8000, rest = f32_bits(value) & 0x7fffffff;
+  if (value != value) return (uint16_t)(sign | 0x7e00);
+  if (rest >= f32_bits(65520.0f)) return (uint16_t)(sign | 0x7c00);
+  // Near 0.5, f32's last place is 2^-24, that of f16's subnormals: the addition does the rounding.
+  if (rest < f32_bits(0x1p-14f)) return (uint16_t)(sign | (f32_bits(f32_from_bits(rest) + 0.5f) - f32_bits(0.5f)));
+  return (uint16_t)(sign | (rest - ((127 - 15) << 23) + 0xfff + (rest >> 13 & 1)) >> 13);
+}
+
+/// Element `index` of `data`. A bool gives 0 or 1.
+static inline float load_element(anydim_dtype dtype, const void *data, int64_t index) {
+  switch (dtype) {
+  case ANYDIM_F16: return f32_from_f16(((const uint16_t *)data)[index]);
+  case ANYDIM_BF16: return f32_from_bf16(((const uint16_t *)data)[index]);
+  case ANYDIM_BOOL: return ((const uint8_t *)data)[index] ? 1.0f : 0.0f;
+  default: return ((const float *)data)[index];
+  }
+}
+
+/// For the three float dtypes.
+static inline void store_element(anydim_dtype dtype, void *data, int64_t index, float value) {
+  switch (dtype) {
+  case ANYDIM_F16: ((uint16_t *)data)[index] = f16_from_f32(value); break;
+  case ANYDIM_BF16: ((uint16_t *)data)[index] = bf16_from_f32(value); break;
+  default: ((float *)data)[index] = value; break;
+  }
+}
+
+#endif

@@ -1,0 +1,72 @@
+// Sharing tasks among OpenMP's threads or the caller's.
+#include "base/parallel.h"
+
+#include <stdatomic.h>
+
+#include "base/sizes.h"
+
+#ifdef _OPENMP
+#include <omp.h>
+#include <pthread.h>
+
+#if __has_include(<sys/single_threaded.h>)
+#include <sys/single_threaded.h>
+static bool may_have_had_threads(void) { return !__libc_single_threaded; }
+#else
+static bool may_have_had_threads(void) { return true; }
+#endif
+
+// A forked child inherits OpenMP's record of its threads, but not the threads, and would wait for them for ever. They
+// may have been started by another library, so this watches from the moment of loading.
+static atomic_bool forking_with_threads, threads_were_lost;
+
+static void before_fork(void) { forking_with_threads = may_have_had_threads(); }
+
+static void in_child(void) {
+  if (forking_with_threads) threads_were_lost = true;
+}
+
+__attribute__((constructor)) static void watch_for_forks(void) { pthread_atfork(before_fork, NULL, in_child); }
+
+static bool has_openmp(void) { return !threads_were_lost; }
+#else
+static bool has_openmp(void) { return false; }
+#endif
+
+int ad_pool_threads(const ad_pool *pool, int64_t tasks) {
+  return pool->parallel_for || has_openmp() ? (int)clamp_i64(tasks, 1, pool->threads) : 1;
+}
+
+typedef struct {
+  ad_task *run;
+  void *data;
+  int64_t tasks;
+  _Alignas(AD_CACHE_LINE_BYTES) _Atomic int64_t next;
+} queue;
+
+static void drain(void *shared, int thread) {
+  queue *work = shared;
+  for (;;) {
+    const int64_t task = atomic_fetch_add_explicit(&work->next, 1, memory_order_relaxed);
+    if (task >= work->tasks) return;
+    work->run(work->data, task, thread);
+  }
+}
+
+void ad_parallel_for(const ad_pool *pool, int64_t tasks, ad_task *run, void *data) {
+  const int threads = ad_pool_threads(pool, tasks);
+  if (threads == 1) {
+    for (int64_t task = 0; task < tasks; task++) run(data, task, 0);
+    return;
+  }
+  queue work = {.run = run, .data = data, .tasks = tasks};
+  if (pool->parallel_for) {
+    pool->parallel_for(pool->user_data, threads, drain, &work);
+    return;
+  }
+#ifdef _OPENMP
+  // Always the whole team: libgomp ends the threads that a smaller team leaves out, and starts them again later.
+#pragma omp parallel num_threads(pool->threads)
+  if (omp_get_thread_num() < threads) drain(&work, omp_get_thread_num());
+#endif
+}

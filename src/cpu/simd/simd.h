@@ -1,0 +1,114 @@
+// The vector vocabulary of the kernels: one instruction set's header, which the build names, and what follows from it.
+// Loads and stores need only their element's alignment.
+#ifndef AD_CPU_SIMD_SIMD_H
+#define AD_CPU_SIMD_SIMD_H
+
+#include SIMD_HEADER
+
+#include "base/dtype.h"
+
+/// `name` with this build's suffix, such as name_avx2, for whatever a file in kernels/ makes visible.
+#define PER_ISA(name) JOIN_EXPANDED(name, SIMD_ISA)
+#define JOIN_EXPANDED(name, isa) JOIN(name, isa)
+#define JOIN(name, isa) name##_##isa
+
+INLINE vec vec_zero(void) { return (vec){0}; }
+INLINE vec vec_abs(vec x) { return (vec)((uvec)x & 0x7fffffff); }
+INLINE vec vec_copy_sign(vec magnitude, vec sign) {
+  return (vec)((uvec)vec_abs(magnitude) | ((uvec)sign & 0x80000000));
+}
+
+/// `x` where the mask is set, and 0 elsewhere.
+INLINE vec vec_keep(ivec mask, vec x) { return (vec)(mask & (ivec)x); }
+
+/// 0, 1, 2, ...
+INLINE ivec vec_lane_numbers(void) {
+  ivec numbers = {0};
+  UNROLL for (int i = 0; i < VEC_LANES; i++) numbers[i] = i;
+  return numbers;
+}
+
+INLINE vec vec_load(const float *from) {
+  typedef float unaligned __attribute__((vector_size(sizeof(vec)), aligned(4), may_alias));
+  return *(const unaligned *)from;
+}
+
+INLINE void vec_store(float *to, vec x) {
+  typedef float unaligned __attribute__((vector_size(sizeof(vec)), aligned(4)));
+  *(unaligned *)to = x;
+}
+
+INLINE vec vec_load_bf16(const uint16_t *from) { return (vec)(vec_load_u16(from) << 16); }
+
+/// Rounds as bf16_from_f32 does.
+INLINE void vec_store_bf16(uint16_t *to, vec x) {
+  const uvec bits = (uvec)x, rounded = bits + 0x7fff + (bits >> 16 & 1);
+  vec_store_u16(to, (uvec)vec_select(x != x, (vec)(bits | 0x400000), (vec)rounded) >> 16);
+}
+
+/// Elements index.. of `data`, as load_element reads them. Give a constant dtype in an inner loop.
+INLINE vec vec_load_as(anydim_dtype dtype, const void *data, int64_t index) {
+  switch (dtype) {
+  case ANYDIM_F16: return vec_load_f16((const uint16_t *)data + index);
+  case ANYDIM_BF16: return vec_load_bf16((const uint16_t *)data + index);
+  case ANYDIM_BOOL: return vec_keep(vec_load_u8((const uint8_t *)data + index) != 0, vec_splat(1.0f));
+  default: return vec_load((const float *)data + index);
+  }
+}
+
+INLINE void vec_store_as(anydim_dtype dtype, void *data, int64_t index, vec x) {
+  switch (dtype) {
+  case ANYDIM_F16: vec_store_f16((uint16_t *)data + index, x); break;
+  case ANYDIM_BF16: vec_store_bf16((uint16_t *)data + index, x); break;
+  default: vec_store((float *)data + index, x); break;
+  }
+}
+
+/// As vec_load_first and vec_store_first, for any dtype. Only f32 is quick: keep these out of inner loops.
+INLINE vec vec_load_first_as(anydim_dtype dtype, const void *data, int64_t index, int count) {
+  if (dtype == ANYDIM_F32) return vec_load_first((const float *)data + index, count);
+  float staged[VEC_LANES] = {0};
+  memcpy(staged, (const char *)data + index * dtype_bytes(dtype), (size_t)(count * dtype_bytes(dtype)));
+  return vec_load_as(dtype, staged, 0);
+}
+
+INLINE void vec_store_first_as(anydim_dtype dtype, void *data, int64_t index, vec x, int count) {
+  if (dtype == ANYDIM_F32) {
+    vec_store_first((float *)data + index, x, count);
+    return;
+  }
+  float staged[VEC_LANES];
+  vec_store_as(dtype, staged, 0, x);
+  memcpy((uint16_t *)data + index, staged, (size_t)count * sizeof(uint16_t));
+}
+
+/// The sum of the lanes, added as a tree.
+INLINE float vec_sum(vec x) {
+  float lanes[VEC_LANES];
+  vec_store(lanes, x);
+  UNROLL for (int half = VEC_LANES / 2; half > 0; half /= 2) {
+    UNROLL for (int i = 0; i < half; i++) lanes[i] += lanes[i + half];
+  }
+  return lanes[0];
+}
+
+/// The largest lane. A NaN may or may not come through.
+INLINE float vec_largest(vec x) {
+  float lanes[VEC_LANES];
+  vec_store(lanes, x);
+  UNROLL for (int half = VEC_LANES / 2; half > 0; half /= 2) {
+    UNROLL for (int i = 0; i < half; i++) lanes[i] = lanes[i] > lanes[i + half] ? lanes[i] : lanes[i + half];
+  }
+  return lanes[0];
+}
+
+/// Asks for the cache line `offset_bytes` from `base`, which need not exist: into L1, or into L2.
+INLINE void prefetch_l1(const void *base, int64_t offset_bytes) {
+  __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)offset_bytes), 0, 3);
+}
+
+INLINE void prefetch_l2(const void *base, int64_t offset_bytes) {
+  __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)offset_bytes), 0, 2);
+}
+
+#endif

@@ -1,0 +1,25 @@
+// The vector types, for the VEC_LANES that an instruction set's header has just defined. C's operators work on them
+// lane by lane, a scalar operand stands in every lane, `x[i]` is a lane, and a cast between them keeps the bits.
+#ifndef AD_CPU_SIMD_TYPES_H
+#define AD_CPU_SIMD_TYPES_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+typedef float vec __attribute__((vector_size(4 * VEC_LANES)));
+typedef int32_t ivec __attribute__((vector_size(4 * VEC_LANES))); ///< Also what a comparison gives: -1 or 0.
+typedef uint32_t uvec __attribute__((vector_size(4 * VEC_LANES)));
+
+/// For what must melt into its caller, so that constant arguments pick the code and arrays stay in registers.
+#define INLINE static inline __attribute__((always_inline))
+
+/// Before a loop with a constant count.
+#ifdef __clang__
+#define UNROLL _Pragma("clang loop unroll(full)")
+#pragma clang diagnostic ignored "-Wpass-failed" // A sanitizer's checks can stop the unrolling, which is harmless.
+#else
+#define UNROLL _Pragma("GCC unroll 32")
+#endif
+
+#endif
