@@ -1,0 +1,61 @@
+// The command line. A command is a table of flags and a function; one parser reads them all and writes their --help.
+#ifndef LAB_CLI_ARGUMENTS_H
+#define LAB_CLI_ARGUMENTS_H
+
+#include "base/error.h"
+
+#include <stddef.h>
+
+// How many of the following words a flag takes.
+typedef enum flag_arity { TAKES_NONE, TAKES_ONE, TAKES_MANY, TAKES_ANY } flag_arity;
+
+typedef struct flag {
+  const char *name; // "output-dir"; '_' and '-' are the same
+  flag_arity arity;
+  const char *placeholder; // "DIR", or NULL
+  const char *help;        // NULL leaves it out of --help
+} flag;
+
+typedef struct word_list {
+  const char **words;
+  size_t count;
+} word_list;
+
+typedef struct given_flag {
+  flag which;
+  word_list values; // A repeated flag adds to its values, or replaces its one value.
+} given_flag;
+
+typedef struct arguments {
+  word_list all;      // the whole command line
+  word_list operands; // the words that belong to no flag
+  word_list passed;   // the words after "--", for a command that passes them on
+  given_flag *flags;
+  size_t flag_count;
+} arguments;
+
+typedef struct command {
+  const char *name;
+  const char *summary;     // a few words, for the list of commands; NULL leaves it out
+  const char *usage;       // what follows the name: "OLD_RUN NEW_RUN [FLAG...]"
+  const char *description; // paragraphs, which --help wraps
+  const char *examples;    // one a line
+  const flag *flags;       // NULL, or ends with a row whose name is NULL
+  size_t min_operands, max_operands;
+  bool passes_on; // whether what follows "--" is `passed`, not operands
+  // Optional, for flags that come from other tables: gives the `index`th of them, then false.
+  bool (*more_flags)(size_t index, flag *found);
+  void (*print_more_help)(const arguments *given);
+  exit_status (*run)(const arguments *given);
+} command;
+
+// Reads the words from argv[2] on, then prints the command's help, reports bad usage, or runs it.
+exit_status command_run(const command *self, int argc, char **argv);
+
+// NULL if the flag was not given.
+const given_flag *arguments_find(const arguments *given, const char *name);
+
+// The flag's first value, or `fallback` if it was not given.
+const char *arguments_value(const arguments *given, const char *name, const char *fallback);
+
+#endif

@@ -1,0 +1,64 @@
+// Writes --help from a command's tables.
+#include "cli/help.h"
+
+#include "base/memory.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { PAGE_COLUMNS = 100, MEANING_COLUMN = 28 };
+
+// Continues a line that has reached the column `indent`.
+static void print_wrapped(const char *text, int indent) {
+  int column = indent;
+  while (*text) {
+    const int length = (int)strcspn(text, " \n");
+    if (column > indent && column + 1 + length > PAGE_COLUMNS) column = printf("\n%*s", indent, "") - 1;
+    column += printf("%s%.*s", column > indent ? " " : "", length, text);
+    text += length;
+    if (*text == '\n') column = printf("\n%*s", indent, "") - 1;
+    if (*text) text++;
+  }
+  putchar('\n');
+}
+
+void help_print_entry(const char *term, const char *meaning) {
+  int column = printf("  %s", term);
+  if (column + 2 > MEANING_COLUMN) column = printf("\n") - 1;
+  printf("%*s", MEANING_COLUMN - column, "");
+  print_wrapped(meaning, MEANING_COLUMN);
+}
+
+char *flag_spelling(const char *name) {
+  char *spelled = string_format("--%s", name);
+  for (char *at = spelled; (at = strchr(at, '_'));) *at = '-';
+  return spelled;
+}
+
+void help_print_flag(const flag *which) {
+  if (!which->help) return;
+  char *spelled = flag_spelling(which->name);
+  char *term = which->placeholder ? string_format("%s %s", spelled, which->placeholder) : string_copy(spelled);
+  help_print_entry(term, which->help);
+  free(term);
+  free(spelled);
+}
+
+void help_print(const command *self, const arguments *given) {
+  printf("usage: anydim %s %s\n\n", self->name, self->usage);
+  print_wrapped(self->description, 0);
+
+  printf("\nExamples:\n");
+  for (const char *line = self->examples; *line;) {
+    const int length = (int)strcspn(line, "\n");
+    printf("  %.*s\n", length, line);
+    line += length + (line[length] == '\n');
+  }
+
+  if (self->flags || self->more_flags) printf("\nFlags:\n");
+  for (const flag *row = self->flags; row && row->name; row++) help_print_flag(row);
+  flag more;
+  for (size_t i = 0; self->more_flags && self->more_flags(i, &more); i++) help_print_flag(&more);
+  if (self->print_more_help) self->print_more_help(given);
+}
