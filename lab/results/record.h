@@ -13,8 +13,17 @@
 #include <jansson.h>
 #include <stdbool.h>
 
+struct workload;
+
 // Of every stored file. Fields may be added under the same number; none is ever removed or given a new meaning.
 enum { RESULTS_FORMAT = 1 };
+
+// Any number that a user typed comes back as typed, where 17 digits would turn 0.1 into 0.10000000000000001.
+enum { STORED_DIGITS = 15 };
+
+// Whether a stored object's "format" is one that this version reads. If not, the error starts with "it".
+bool format_check(const json_t *object);
+bool format_is_later(const json_t *object);
 
 // "ok", "wrong", "failed", "unsupported", "out_of_memory", "skipped", then NULL.
 extern const char *const RECORD_STATUSES[];
@@ -47,6 +56,9 @@ char *record_key(const json_t *record, const json_t *values, const char *impl);
 
 // The same with the record's own case and implementation.
 char *record_identity(const json_t *record);
+
+// The record's workload, or NULL if this version has none of that name.
+const struct workload *record_workload(const json_t *record);
 
 // Checks a record from disk, and gives the axes that an older one lacks their defaults. False, with an error, if it
 // is not a record of a format that this version reads.

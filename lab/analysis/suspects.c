@@ -1,0 +1,189 @@
+// Finds suspected cliffs and steps in sweeps, and judges the pairs of times that test them.
+#include "analysis/suspects.h"
+
+#include "analysis/grouping.h"
+#include "analysis/statistics.h"
+#include "base/memory.h"
+#include "results/record.h"
+#include "workloads/workload.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+// A loss is time over time for a cliff, and rate over rate for a step: a rate 15% lower is a loss of 1 / 0.85.
+static const double LEAST_LOSS[] = {[SUSPECT_CLIFF] = 1.10, [SUSPECT_STEP] = 1 / 0.85};
+static const char *const KIND_NAMES[] = {[SUSPECT_CLIFF] = "cliff", [SUSPECT_STEP] = "step"};
+
+// Met by 18 of 20, 31 of 40, 43 of 60, 55 of 80 and 66 of 100.
+static const double SIGNIFICANCE = 0.001;
+
+// What moves along a sweep of one size: that axis; it and its twins (value_dim with head_dim); or all sizes at once
+// (square matrices).
+typedef enum direction { ALONE, WITH_TWINS, WITH_ALL_SIZES, DIRECTION_COUNT } direction;
+
+static bool moves_with(const axis *other, const axis *swept, direction way) {
+  if (other == swept) return true;
+  if (way == WITH_TWINS) return other->twin && strcmp(other->twin, swept->name) == 0;
+  return way == WITH_ALL_SIZES && other->is_size;
+}
+
+// The name of the sweep that a record lies on, or NULL if the axes that would move together differ in its case.
+static char *sweep_key(const json_t *record, const workload *work, const axis *swept, direction way) {
+  const json_t *values = json_object_get(record, "case"), *size = json_object_get(values, swept->name);
+  if (!json_is_integer(size)) return NULL;
+  size_t moving = 0;
+  for (const axis *other = work->axes; other->name; other++) {
+    if (!moves_with(other, swept, way)) continue;
+    if (!json_equal(json_object_get(values, other->name), size)) return NULL;
+    if (way == WITH_ALL_SIZES && other < swept) return NULL; // the first of them names this sweep
+    moving++;
+  }
+  if (way != ALONE && moving == 1) return NULL;
+
+  json_t *fixed = json_copy((json_t *)values);
+  for (const axis *other = work->axes; other->name; other++)
+    if (moves_with(other, swept, way)) json_object_del(fixed, other->name);
+  char *key = record_key(record, fixed, field_text(record, "impl"));
+  json_decref(fixed);
+  return key;
+}
+
+typedef struct point {
+  double size, time_ms, rate;
+  const json_t *record;
+} point;
+
+static int by_size(const void *left, const void *right) {
+  const double a = ((const point *)left)->size, b = ((const point *)right)->size;
+  return (a > b) - (a < b);
+}
+
+typedef struct search {
+  suspect *found;
+  size_t count, capacity;
+  json_t *seen; // the keys of suspects that are found or already tested
+} search;
+
+// Whether this is the first time that the search meets that suspicion of that record.
+static bool is_new(search *state, const json_t *record, const char *kind, const char *axis_name) {
+  char *identity = record_identity(record), *key = string_format("%s %s %s", identity, kind, axis_name);
+  const bool first = !json_object_get(state->seen, key);
+  json_object_set_new_nocheck(state->seen, key, json_true());
+  free(key);
+  free(identity);
+  return first;
+}
+
+static void consider(search *state, suspect candidate, double time_ratio) {
+  if (!(time_ratio * candidate.work_ratio > LEAST_LOSS[candidate.kind])) return;
+  if (!is_new(state, candidate.record, KIND_NAMES[candidate.kind], candidate.axis)) return;
+  if (state->count == state->capacity) {
+    state->capacity = 2 * state->capacity + 16;
+    state->found = reallocate(state->found, state->capacity, sizeof *state->found);
+  }
+  state->found[state->count++] = candidate;
+}
+
+static void search_sweep(search *state, const json_t *records, const char *axis_name) {
+  const size_t count = json_array_size(records);
+  point *points = allocate(count, sizeof *points);
+  for (size_t i = 0; i < count; i++) {
+    const json_t *record = json_array_get(records, i);
+    const double tflops = record_measure(record, "tflops");
+    points[i] = (point){field_number(json_object_get(record, "case"), axis_name), record_measure(record, "p50"),
+                        tflops > 0 ? tflops : record_measure(record, "bandwidth_gbs"), record};
+  }
+  qsort(points, count, sizeof *points, by_size);
+
+  const point *fastest_larger = &points[count - 1];
+  for (size_t i = count - 1; i-- > 0;) {
+    consider(state, (suspect){SUSPECT_CLIFF, axis_name, points[i].record, fastest_larger->record, 1},
+             points[i].time_ms / fastest_larger->time_ms);
+    if (points[i].time_ms <= fastest_larger->time_ms) fastest_larger = &points[i];
+  }
+  for (size_t i = 1; i < count; i++) {
+    const point *here = &points[i], *before = &points[i - 1];
+    const double work_ratio = before->rate * before->time_ms / (here->rate * here->time_ms);
+    if (!isfinite(work_ratio)) continue;
+    consider(state, (suspect){SUSPECT_STEP, axis_name, here->record, before->record, work_ratio},
+             here->time_ms / before->time_ms);
+  }
+  free(points);
+}
+
+static void search_axis(search *state, const json_t *records, const workload *work, const axis *swept) {
+  json_t *sweeps = json_object(), *sweep;
+  for (direction way = ALONE; way < DIRECTION_COUNT; way++) {
+    for (size_t i = 0; i < json_array_size(records); i++) {
+      const json_t *record = json_array_get(records, i);
+      if (!field_is(record, "workload", work->name) || !field_is(record, "phase", "sweep")) continue;
+      char *key = record_measure(record, "p50") > 0 ? sweep_key(record, work, swept, way) : NULL;
+      if (key) group_add(sweeps, key, record);
+    }
+  }
+  const char *key;
+  json_object_foreach (sweeps, key, sweep) search_sweep(state, sweep, swept->name);
+  json_decref(sweeps);
+}
+
+suspect *suspects_find(const json_t *records, size_t *count) {
+  search state = {.seen = json_object()};
+  for (size_t i = 0; i < json_array_size(records); i++) {
+    const json_t *record = json_array_get(records, i), *confirm = json_object_get(record, "confirm");
+    if (json_is_object(confirm)) is_new(&state, record, field_text(confirm, "kind"), field_text(confirm, "axis"));
+  }
+  const workload *work = NULL;
+  for (int i = 0; (work = workload_at(i)); i++)
+    for (const axis *swept = work->axes; swept->name; swept++)
+      if (swept->is_size) search_axis(&state, records, work, swept);
+  json_decref(state.seen);
+  *count = state.count;
+  return state.found;
+}
+
+static double loss_of_pair(const suspect *which, double time_ms, double against_ms) {
+  return against_ms > 0 ? time_ms / against_ms * which->work_ratio : 1;
+}
+
+verdict suspect_judge(const suspect *which, const double *times_ms, const double *against_ms, size_t pairs) {
+  size_t over = 0;
+  for (size_t i = 0; i < pairs; i++) over += loss_of_pair(which, times_ms[i], against_ms[i]) > LEAST_LOSS[which->kind];
+  if (sign_test(over, pairs) <= SIGNIFICANCE) return VERDICT_CONFIRMED;
+  if (2 * over <= pairs) return VERDICT_CLEARED;
+  return pairs >= MOST_PAIRS ? VERDICT_UNDECIDED : VERDICT_OPEN;
+}
+
+static json_t *confirmation(const suspect *which, const double *times_ms, const double *against_ms, size_t pairs) {
+  static const char *const verdicts[] = {[VERDICT_OPEN] = "undecided",
+                                         [VERDICT_CONFIRMED] = "confirmed",
+                                         [VERDICT_CLEARED] = "cleared",
+                                         [VERDICT_UNDECIDED] = "undecided"};
+  json_t *against_times = json_array();
+  double *losses = allocate(pairs, sizeof *losses);
+  for (size_t i = 0; i < pairs; i++) {
+    json_array_append_new(against_times, number_or_null(against_ms[i]));
+    losses[i] = loss_of_pair(which, times_ms[i], against_ms[i]);
+  }
+  json_t *confirm =
+      json_pack("{s:s, s:s, s:O, s:o, s:f, s:s, s:o}", "kind", KIND_NAMES[which->kind], "axis", which->axis, "against",
+                json_object_get(which->against, "case"), "against_times_ms", against_times, "work_ratio",
+                which->work_ratio, "verdict", verdicts[suspect_judge(which, times_ms, against_ms, pairs)], "loss",
+                number_or_null(median(losses, pairs)));
+  free(losses);
+  return confirm;
+}
+
+json_t *suspect_record(const suspect *which, const double *times_ms, const double *against_ms, size_t pairs) {
+  static const char *const shared[] = {"format", "experiment", "workload", "device",  "case", "impl",  "impl_name",
+                                       "kernel", "status",     "reason",   "threads", "isa",  "cache", "seed"};
+  json_t *record = json_object();
+  for (size_t i = 0; i < COUNT_OF(shared); i++) {
+    json_t *value = json_object_get(which->record, shared[i]);
+    if (value) json_object_set(record, shared[i], value);
+  }
+  json_object_set_new(record, "phase", json_string("confirm"));
+  json_object_set_new(record, "timing", timing_create(times_ms, pairs));
+  json_object_set_new(record, "confirm", confirmation(which, times_ms, against_ms, pairs));
+  return record;
+}
