@@ -5,15 +5,25 @@ project(anydim VERSION ${ANYDIM_VERSION} LANGUAGES C DESCRIPTION "Transformer ke
 
 option(ANYDIM_LAB "Build the anydim command (needs Jansson and libyaml)" ON)
 option(ANYDIM_TESTS "Build the tests (need cmocka) and the examples" OFF)
+option(ANYDIM_FUZZ "Build the libFuzzer targets too (needs clang)" OFF)
 option(ANYDIM_OPENMP "Thread with OpenMP when the compiler has it" ON)
 option(ANYDIM_WERROR "Treat warnings as errors" OFF)
 set(ANYDIM_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
 
 include(cmake/Compiler.cmake)
 include(cmake/InstructionSets.cmake)
+include(cmake/Layers.cmake)
 
 # One target a layer. Only the library has src/ on its include path, so the rest see just the public API.
 add_subdirectory(src)
+if(ANYDIM_LAB OR ANYDIM_TESTS)
+  add_subdirectory(reference)
+  add_subdirectory(conformance)
+endif()
 if(ANYDIM_LAB)
   add_subdirectory(lab)
+endif()
+if(ANYDIM_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
 endif()

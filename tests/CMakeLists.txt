@@ -1,0 +1,65 @@
+# Every test is found by its place: a new file in one of these folders needs no line here.
+
+# Spinning threads would starve each other where tests run side by side, or with more threads than cores.
+function(anydim_add_test name)
+  add_test(NAME ${name} COMMAND ${ARGN})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive TIMEOUT 1200)
+endfunction()
+
+# conformance/tables/NAME.c
+add_executable(conformance conformance/main.c support/guarded.c)
+target_include_directories(conformance PRIVATE .)
+target_link_libraries(conformance PRIVATE anydim_conformance anydim)
+file(GLOB tables CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/conformance/tables/*.c)
+foreach(source IN LISTS tables)
+  get_filename_component(name ${source} NAME_WE)
+  anydim_add_test(conformance.${name} conformance ${name})
+endforeach()
+
+# The rest need libraries and programs that a cross build lacks.
+if(CMAKE_CROSSCOMPILING)
+  return()
+endif()
+
+# api/NAME.c: cmocka programs on the shared library.
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
+file(GLOB sources CONFIGURE_DEPENDS support/*.c)
+add_library(test_support STATIC ${sources})
+target_include_directories(test_support PUBLIC .)
+target_link_libraries(test_support PUBLIC anydim_conformance anydim PkgConfig::cmocka)
+
+file(GLOB sources CONFIGURE_DEPENDS api/*.c)
+foreach(source IN LISTS sources)
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(test_${name} ${source})
+  target_link_libraries(test_${name} PRIVATE test_support)
+  anydim_add_test(api.${name} test_${name})
+endforeach()
+
+# fuzz/NAME.c: libFuzzer targets, which start from the inputs in fuzz/NAME/ if there are any.
+if(ANYDIM_FUZZ)
+  set(ANYDIM_FUZZ_SECONDS 8 CACHE STRING "How long each fuzzer runs as a test")
+  file(GLOB sources CONFIGURE_DEPENDS fuzz/*.c)
+  foreach(source IN LISTS sources)
+    get_filename_component(name ${source} NAME_WE)
+    add_executable(fuzz_${name} ${source})
+    target_link_libraries(fuzz_${name} PRIVATE anydim_reference anydim $<TARGET_NAME_IF_EXISTS:anydim_lab>)
+    target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+    set(corpus ${CMAKE_CURRENT_BINARY_DIR}/corpus/${name})
+    file(MAKE_DIRECTORY ${corpus})
+    file(GLOB seeds LIST_DIRECTORIES true fuzz/${name})
+    anydim_add_test(fuzz.${name} fuzz_${name} -seed=1 -max_total_time=${ANYDIM_FUZZ_SECONDS} ${corpus} ${seeds})
+  endforeach()
+endif()
+
+# lab/test_NAME.py and python/test_NAME.py: pytest, on the built command.
+if(TARGET anydim_command)
+  find_program(ANYDIM_PYTEST NAMES pytest-3 pytest REQUIRED)
+  file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} lab/test_*.py python/test_*.py)
+  foreach(source IN LISTS sources)
+    string(REGEX REPLACE "/test_(.*)\\.py" ".\\1" name ${source})
+    anydim_add_test(${name} ${ANYDIM_PYTEST} -q -rs -m "not torch and not slurm" ${CMAKE_CURRENT_SOURCE_DIR}/${source})
+    set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT ANYDIM_COMMAND=$<TARGET_FILE:anydim_command>)
+  endforeach()
+endif()

@@ -1,0 +1,31 @@
+// Maps each buffer between two unreadable pages, and pushes it against one of them.
+#include "support/guarded.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+static size_t page_bytes(void) { return (size_t)sysconf(_SC_PAGESIZE); }
+
+static size_t whole_pages(size_t bytes) { return (bytes + page_bytes() - 1) / page_bytes() * page_bytes(); }
+
+static void *allocate_at_start(size_t bytes) {
+  const size_t mapped_bytes = whole_pages(bytes) + 2 * page_bytes();
+  char *mapping = mmap(NULL, mapped_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) return NULL;
+  if (mprotect(mapping + page_bytes(), whole_pages(bytes), PROT_READ | PROT_WRITE) == 0) return mapping + page_bytes();
+  munmap(mapping, mapped_bytes);
+  return NULL;
+}
+
+static void *allocate_at_end(size_t bytes) {
+  char *start = allocate_at_start(bytes);
+  return start ? start + (whole_pages(bytes) - bytes) : NULL;
+}
+
+static void release(void *data, size_t bytes) {
+  char *start = (char *)data - (uintptr_t)data % page_bytes();
+  munmap(start - page_bytes(), whole_pages(bytes) + 2 * page_bytes());
+}
+
+const conf_allocator guarded_before = {allocate_at_start, release};
+const conf_allocator guarded_after = {allocate_at_end, release};
