@@ -10,6 +10,7 @@
 typedef enum {
   AD_ATTENTION,
   AD_ATTENTION_BACKWARD,
+  AD_GEMM,
   AD_OPERATION_COUNT,
 } ad_operation_id;
 

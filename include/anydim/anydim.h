@@ -5,6 +5,7 @@
 #include "attention.h"
 #include "context.h"
 #include "core.h"
+#include "gemm.h"
 #include "tensor.h"
 
 #endif
