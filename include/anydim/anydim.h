@@ -5,7 +5,10 @@
 #include "attention.h"
 #include "context.h"
 #include "core.h"
+#include "expr.h"
 #include "gemm.h"
+#include "norm.h"
+#include "reduce.h"
 #include "tensor.h"
 
 #endif
