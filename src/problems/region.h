@@ -69,10 +69,10 @@ enum { AD_NO_PRODUCT = -1 };
 
 /// Every input has the rank and shape of `out`, with strides of 0 where it broadcasts, so whatever reorders or merges
 /// the axes of one must do the same to all.
-typedef struct {
-  const ad_program *program; ///< NULL for a product without an epilogue.
-  int product;               ///< The input that a product supplies, which has strides of 0 and no data.
-  bool in_place;             ///< An input is the very same view as `out`, which therefore cannot hold partial sums.
+typedef struct ad_region {
+  const ad_program *program;
+  int product;   ///< The input that a product supplies, which has strides of 0 and no data; or AD_NO_PRODUCT.
+  bool in_place; ///< An input is the very same view as `out`, which therefore cannot hold partial sums.
   anydim_tensor out;
   anydim_tensor inputs[AD_MAX_INPUTS];
 } ad_region;
