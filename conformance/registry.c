@@ -1,9 +1,11 @@
-// The list of tables. Each is a file in tables/, named as the table is.
+// The list of tables. conf_NAME has the name NAME, and the tests find it here.
 #include "conformance/conformance.h"
 
 extern const conf_table conf_attention;
+extern const conf_table conf_attention_grouped;
 
 const conf_table *const conf_tables[] = {
     &conf_attention,
+    &conf_attention_grouped,
     NULL,
 };

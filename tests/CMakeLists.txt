@@ -6,13 +6,16 @@ function(anydim_add_test name)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive TIMEOUT 1200)
 endfunction()
 
-# conformance/tables/NAME.c
+# A test for each table in the conformance registry.
 add_executable(conformance conformance/main.c support/guarded.c)
 target_include_directories(conformance PRIVATE .)
 target_link_libraries(conformance PRIVATE anydim_conformance anydim)
-file(GLOB tables CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/conformance/tables/*.c)
-foreach(source IN LISTS tables)
-  get_filename_component(name ${source} NAME_WE)
+set(registry ${PROJECT_SOURCE_DIR}/conformance/registry.c)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${registry})
+file(READ ${registry} text)
+string(REGEX MATCHALL "&conf_[a-z0-9_]+" tables "${text}")
+list(TRANSFORM tables REPLACE "&conf_" "")
+foreach(name IN LISTS tables)
   anydim_add_test(conformance.${name} conformance ${name})
 endforeach()
 

@@ -1,0 +1,122 @@
+// Calls the library on an attention case, and holds the outputs to the reference.
+#include <float.h>
+
+#include "conformance/attention/problem.h"
+#include "reference/attention.h"
+
+anydim_attention_args attention_to_device(conf_run *run, const anydim_attention_args *host) {
+  anydim_attention_args args = *host;
+  anydim_tensor *tensors[] = {&args.q, &args.k, &args.v, &args.out, &args.lse, &args.mask, &args.kv_lengths};
+  for (size_t i = 0; i < sizeof tensors / sizeof(void *); i++) *tensors[i] = conf_to_device(run, *tensors[i]);
+  return args;
+}
+
+void attention_run_forward(conf_run *run, const attention_problem *problem) {
+  const anydim_attention_args args = attention_to_device(run, &problem->forward);
+  anydim_call_info info = ANYDIM_CALL_INFO_INIT;
+  conf_ok(run, anydim_attention_query(conf_context(run), &args, &info));
+  conf_lend_workspace(run, info.workspace_bytes);
+  conf_ok(run, anydim_attention(conf_context(run), &args));
+  conf_fetch(run);
+}
+
+void attention_run_backward(conf_run *run, const attention_problem *problem) {
+  const anydim_attention_args forward = attention_to_device(run, &problem->forward);
+  anydim_attention_backward_args args = problem->backward;
+  args.forward = &forward;
+  anydim_tensor *tensors[] = {&args.grad_out, &args.grad_q, &args.grad_k, &args.grad_v, &args.grad_mask};
+  for (size_t i = 0; i < sizeof tensors / sizeof(void *); i++) *tensors[i] = conf_to_device(run, *tensors[i]);
+  anydim_call_info info = ANYDIM_CALL_INFO_INIT;
+  conf_ok(run, anydim_attention_backward_query(conf_context(run), &args, &info));
+  conf_lend_workspace(run, info.workspace_bytes);
+  conf_ok(run, anydim_attention_backward(conf_context(run), &args));
+  conf_fetch(run);
+}
+
+// An error of e in a logit is a relative error of e in its weight. This allows two units in the last place.
+static double logit_rounding(const attention_case *c) { return 2 * FLT_EPSILON * c->largest_logit; }
+
+typedef struct forward_oracle {
+  const anydim_attention_args *args;
+  double *lse; ///< Of every row, kept while the output is checked.
+} forward_oracle;
+
+static double out_row(const void *data, int64_t row, double *want) {
+  const forward_oracle *oracle = data;
+  return ref_attention_row(oracle->args, row, want, &oracle->lse[row]);
+}
+
+// A relative error in the sum is an absolute one in its logarithm, so an lse near 0 is judged as if it were 1.
+static double lse_row(const void *data, int64_t row, double *want) {
+  const forward_oracle *oracle = data;
+  const int64_t queries = oracle->args->q.shape[2];
+  for (int64_t i = 0; i < queries; i++) want[i] = oracle->lse[row * queries + i];
+  return (double)queries;
+}
+
+// The error measure would let a row with no key be merely small.
+static void expect_zero_without_keys(conf_run *run, const char *name, const anydim_tensor *got,
+                                     const anydim_tensor *lse) {
+  if (!lse->dtype || !got->dtype) return;
+  for (int64_t row = 0; row < ref_row_count(got); row++) {
+    if (ref_get(lse, row / lse->shape[2], row % lse->shape[2]) != -INFINITY) continue;
+    for (int64_t d = 0; d < ref_row_width(got); d++)
+      if (ref_get(got, row, d) != 0) conf_fail(run, "%s: a row with no key holds %g", name, ref_get(got, row, d));
+  }
+}
+
+void attention_check_forward(conf_run *run, const attention_problem *problem) {
+  const anydim_attention_args *args = &problem->forward;
+  const forward_oracle oracle = {args, conf_allocate(run, (size_t)ref_row_count(&args->q) * sizeof(double))};
+  const double bound = problem->is.exact ? 0 : ref_bound(args->out.dtype) + logit_rounding(&problem->is);
+  conf_expect_rows(run, "out", &args->out, bound, out_row, &oracle);
+  if (args->lse.dtype) conf_expect_rows(run, "lse", &args->lse, ref_bound(ANYDIM_F32), lse_row, &oracle);
+  expect_zero_without_keys(run, "out", &args->out, &args->lse);
+}
+
+typedef struct gradient_oracle {
+  const char *name;
+  const anydim_tensor *got;
+  double (*compute)(ref_attention_gradients *gradients, int64_t row, double *grad);
+  ref_attention_gradients *gradients;
+} gradient_oracle;
+
+static double gradient_row(const void *data, int64_t row, double *want) {
+  const gradient_oracle *oracle = data;
+  return oracle->compute(oracle->gradients, row, want);
+}
+
+static void destroy_gradients(void *gradients) { ref_attention_gradients_destroy(gradients); }
+
+static void expect_finite(conf_run *run, const char *name, const anydim_tensor *got) {
+  for (int64_t row = 0; row < ref_row_count(got); row++)
+    for (int64_t i = 0; i < ref_row_width(got); i++)
+      if (!isfinite(ref_get(got, row, i))) conf_fail(run, "%s holds %g", name, ref_get(got, row, i));
+}
+
+void attention_check_backward(conf_run *run, const attention_problem *problem) {
+  const anydim_attention_backward_args *args = &problem->backward;
+  ref_attention_gradients *gradients = ref_attention_gradients_create(&problem->forward, &args->grad_out);
+  if (!gradients) conf_fail(run, "the host has no room for the reference");
+  conf_defer(run, destroy_gradients, gradients);
+
+  const gradient_oracle oracles[] = {
+      {"grad_q", &args->grad_q, ref_attention_grad_q_row, gradients},
+      {"grad_k", &args->grad_k, ref_attention_grad_k_row, gradients},
+      {"grad_v", &args->grad_v, ref_attention_grad_v_row, gradients},
+      {"grad_mask", &args->grad_mask, ref_attention_grad_mask_row, gradients},
+  };
+  // The backward pass reads the output as it was rounded.
+  const anydim_dtype coarser = ref_coarser(problem->is.grad_dtype, problem->is.out_dtype);
+  const double bound = ref_loose_bound(coarser) + logit_rounding(&problem->is);
+  for (size_t i = 0; i < sizeof oracles / sizeof *oracles; i++) {
+    const gradient_oracle *oracle = &oracles[i];
+    if (!oracle->got->dtype) continue;
+    if (problem->is.gradients == GRADIENTS_FINITE) {
+      expect_finite(run, oracle->name, oracle->got);
+    } else {
+      conf_expect_rows(run, oracle->name, oracle->got, bound, gradient_row, oracle);
+    }
+  }
+  expect_zero_without_keys(run, "grad_q", &args->grad_q, &problem->forward.lse);
+}
