@@ -49,7 +49,8 @@ ANYDIM_API const char *anydim_available_isa(int index);
 ANYDIM_API anydim_status anydim_context_set_threads(anydim_context *context, int64_t threads);
 
 /// Runs `work(work_data, i)` once for each i in 0..count-1, and returns when all are done. The calls may run at the
-/// same time, in any order, or one after another: none waits for another. `count` is at most the context's threads.
+/// same time, in any order, or one after another: none waits for another to start. `count` is at most the context's
+/// threads.
 typedef void anydim_parallel_for(void *user_data, int count, void (*work)(void *work_data, int index), void *work_data);
 
 /// Makes the context run on the caller's thread pool in place of OpenMP's. NULL goes back to OpenMP.

@@ -1,6 +1,7 @@
 // Sharing tasks among OpenMP's threads or the caller's.
 #include "base/parallel.h"
 
+#include <sched.h>
 #include <stdatomic.h>
 
 #include "base/sizes.h"
@@ -69,4 +70,9 @@ void ad_parallel_for(const ad_pool *pool, int64_t tasks, ad_task *run, void *dat
 #pragma omp parallel num_threads(pool->threads)
   if (omp_get_thread_num() < threads) drain(&work, omp_get_thread_num());
 #endif
+}
+
+// Yielding, because with more threads than cores the task that is waited for may need this one's.
+void ad_wait_for(const _Atomic int64_t *progress, int64_t goal) {
+  while (atomic_load_explicit(progress, memory_order_acquire) < goal) sched_yield();
 }

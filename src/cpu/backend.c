@@ -6,6 +6,8 @@
 
 #include "base/sizes.h"
 #include "base/status.h"
+#include "cpu/attention.h"
+#include "cpu/attention_backward.h"
 #include "cpu/isa.h"
 
 enum { HUGE_PAGE_BYTES = 2 << 20 };
@@ -76,6 +78,7 @@ const ad_backend ad_cpu_backend = {
     .elapsed = elapsed,
     .kernels =
         {
-            [AD_ATTENTION] = NULL,
+            [AD_ATTENTION] = ad_cpu_attention,
+            [AD_ATTENTION_BACKWARD] = ad_cpu_attention_backward,
         },
 };

@@ -1,0 +1,172 @@
+// Shares forward attention among threads.
+//
+// The work is a list of items, each a tile of a unit's rows over one part of its keys. A row's bits depend on where its
+// keys are split, which the shape alone decides, and not on which items a thread takes together. So threads take long
+// runs of tiles, over which the packing of K and V is spread, and shorter runs as the list nears its end.
+#include "cpu/attention.h"
+
+#include <stdatomic.h>
+
+enum {
+  ENOUGH_ITEMS = 256,       // Keys are split until there are this many: two for each of 128 cores.
+  SHARED_PRODUCTS = 100000, // Fewer multiply-adds than this take less time than waking a second thread.
+  MIN_RUN_TILES = 2,
+};
+
+// One problem's place in the list.
+typedef struct {
+  const ad_attention_problem *problem;
+  int64_t rows, tiles; // Of a unit.
+  int64_t run_tiles;   // The most that a thread takes at once.
+  int64_t most_parts;  // What the keys would be split into, were there enough of them.
+  int64_t parts;
+  int64_t first_item, end_item;
+  float *partials; // [units, parts, rows] partial rows, when parts > 1.
+} plan;
+
+typedef struct {
+  const ad_attention_loops *loops;
+  plan *plans;
+  int64_t count, items;
+  bool has_parts;
+  int threads;
+  char *scratch;
+  int64_t scratch_bytes; // For each thread.
+  _Atomic int64_t next_item;
+} schedule;
+
+static plan plan_problem(const anydim_context *context, const ad_attention_loops *loops,
+                         const ad_attention_problem *p) {
+  plan own = {.problem = p, .rows = p->queries * p->group};
+  own.tiles = divide_up(own.rows, loops->tile_rows);
+  // A run's queries and outputs are read once for each block of keys, so they should stay in L2.
+  const int64_t tile_bytes = loops->tile_rows * (p->dim + p->value_dim) * (int64_t)sizeof(float);
+  own.run_tiles = min_i64(own.tiles, clamp_i64(min_i64(context->caches.l2_bytes, 2 << 20) / tile_bytes, 8, 64));
+  own.most_parts = max_i64(ENOUGH_ITEMS / (p->batch * p->kv_heads * own.tiles), 1);
+  own.parts = clamp_i64(divide_up(p->keys, loops->min_part_keys), 1, own.most_parts);
+  return own;
+}
+
+// Fills the schedule, and with a workspace its plans. Returns the workspace's size.
+static int64_t lay_out(const anydim_context *context, ad_group group, void *workspace, schedule *s) {
+  ad_arena arena = {workspace, 0};
+  s->count = group.count;
+  s->plans = ad_arena_take(&arena, group.count, sizeof(plan));
+  double products = 0;
+  for (int64_t i = 0; i < group.count; i++) {
+    const ad_attention_problem *p = group.problems[i];
+    plan own = plan_problem(context, s->loops, p);
+    const int64_t unit_parts = p->batch * p->kv_heads * own.parts;
+    own.first_item = s->items;
+    own.end_item = s->items = saturating_add(s->items, unit_parts * own.tiles);
+    if (own.parts > 1) own.partials = ad_arena_floats(&arena, unit_parts * own.rows * partial_row_floats(p));
+    if (s->plans) s->plans[i] = own;
+    s->has_parts |= own.parts > 1;
+    s->scratch_bytes = max_i64(s->scratch_bytes, s->loops->scratch_bytes(p, own.run_tiles * s->loops->tile_rows));
+    products += (double)(p->batch * p->heads * p->queries) * (double)(p->keys + 1) * (double)(p->dim + p->value_dim);
+  }
+  s->threads = ad_pool_threads(&context->pool, products < SHARED_PRODUCTS ? 1 : s->items);
+  s->scratch = ad_arena_take(&arena, s->threads, (size_t)s->scratch_bytes);
+  return arena.used_bytes;
+}
+
+// Equal parts of the keys that the unit really sees, so that a cache's spare capacity changes nothing.
+static ad_range keys_of_part(const ad_attention_loops *loops, const plan *own, const ad_attention_unit *unit,
+                             int64_t part) {
+  ad_range keys = keys_of_rows(unit, (ad_range){0, own->rows});
+  keys.first = round_down(keys.first, loops->key_block);
+  const int64_t share = max_i64(divide_up(range_size(keys), own->most_parts), loops->min_part_keys);
+  const int64_t length = round_up(share, loops->key_block), first = keys.first + part * length;
+  return (ad_range){first, min_i64(first + length, keys.end)};
+}
+
+// The task for `tiles` items from `item` on. Tiles are listed last first: with `causal` the cheapest then come last.
+static ad_attention_task task_of(const schedule *s, const plan *own, int64_t item, int64_t tiles) {
+  const int64_t unit_part = (item - own->first_item) / own->tiles;
+  const int64_t end_tile = own->tiles - (item - own->first_item) % own->tiles;
+  ad_attention_task task = {.unit = attention_unit(own->problem, unit_part / own->parts)};
+  task.rows = (ad_range){(end_tile - tiles) * s->loops->tile_rows, min_i64(end_tile * s->loops->tile_rows, own->rows)};
+  task.keys = keys_of_part(s->loops, own, &task.unit, unit_part % own->parts);
+  if (own->partials) task.partials = own->partials + unit_part * own->rows * partial_row_floats(own->problem);
+  return task;
+}
+
+// How many items to take from `item` on: even shares of what is left of its unit, none over a thread's fair share.
+static int64_t run_length(const schedule *s, const plan *own, int64_t item) {
+  const int64_t left_in_unit = own->tiles - (item - own->first_item) % own->tiles;
+  const int64_t fair = s->threads == 1 ? own->run_tiles : (s->items - item) / (2 * (int64_t)s->threads);
+  const int64_t least = s->items >= 2 * MIN_RUN_TILES * (int64_t)s->threads ? MIN_RUN_TILES : 1;
+  return divide_up(left_in_unit, divide_up(left_in_unit, min_i64(max_i64(fair, least), own->run_tiles)));
+}
+
+static void run_items(void *data, int64_t worker, int thread) {
+  (void)worker;
+  schedule *s = data;
+  const plan *own = s->plans;
+  for (int64_t item = atomic_load(&s->next_item); item < s->items;) {
+    while (item >= own->end_item) own++;
+    const int64_t tiles = run_length(s, own, item);
+    if (!atomic_compare_exchange_weak(&s->next_item, &item, item + tiles)) continue;
+    const ad_attention_task task = task_of(s, own, item, tiles);
+    s->loops->run(&task, s->scratch + thread * s->scratch_bytes);
+    item += tiles;
+  }
+}
+
+// Each worker merges every so-many-th tile.
+static void merge_parts(void *data, int64_t worker, int thread) {
+  (void)thread;
+  const schedule *s = data;
+  int64_t turn = 0;
+  for (const plan *own = s->plans; own < s->plans + s->count; own++) {
+    if (own->parts == 1) continue;
+    for (int64_t unit_item = own->first_item; unit_item < own->end_item; unit_item += own->parts * own->tiles)
+      for (int64_t tile = 0; tile < own->tiles; tile++) {
+        if (turn++ % s->threads != worker) continue;
+        const ad_attention_task task = task_of(s, own, unit_item + tile, 1);
+        s->loops->merge(&task, own->parts);
+      }
+  }
+}
+
+static ad_needs needs(const anydim_context *context, const ad_attention_loops *loops, ad_group group) {
+  schedule s = {.loops = loops};
+  const int64_t bytes = lay_out(context, group, NULL, &s);
+  return (ad_needs){.workspace_bytes = bytes, .launches = 1 + s.has_parts};
+}
+
+static anydim_status run(const anydim_context *context, const ad_attention_loops *loops, ad_group group,
+                         void *workspace) {
+  schedule s = {.loops = loops};
+  lay_out(context, group, workspace, &s);
+  ad_parallel_for(&context->pool, s.threads, run_items, &s);
+  if (s.has_parts) ad_parallel_for(&context->pool, s.threads, merge_parts, &s);
+  return ANYDIM_OK;
+}
+
+static bool has_few_rows(const anydim_context *context, const void *problem) {
+  const ad_attention_problem *p = problem;
+  return p->queries * p->group <= FOR_ISA(ad_decode_loops, context)->tile_rows;
+}
+
+static ad_needs decode_needs(const anydim_context *context, ad_group group) {
+  return needs(context, FOR_ISA(ad_decode_loops, context), group);
+}
+
+static anydim_status decode(const anydim_context *context, ad_group group, void *workspace) {
+  return run(context, FOR_ISA(ad_decode_loops, context), group, workspace);
+}
+
+static ad_needs prefill_needs(const anydim_context *context, ad_group group) {
+  return needs(context, FOR_ISA(ad_prefill_loops, context), group);
+}
+
+static anydim_status prefill(const anydim_context *context, ad_group group, void *workspace) {
+  return run(context, FOR_ISA(ad_prefill_loops, context), group, workspace);
+}
+
+const ad_kernel ad_cpu_attention[] = {
+    {"attention_decode", has_few_rows, decode_needs, decode},
+    {"attention_prefill", NULL, prefill_needs, prefill},
+    {0},
+};

@@ -1,0 +1,40 @@
+// What attention's scheduling asks of its inner loops.
+#ifndef AD_CPU_ATTENTION_H
+#define AD_CPU_ATTENTION_H
+
+#include "cpu/isa.h"
+#include "problems/attention.h"
+
+extern const ad_kernel ad_cpu_attention[];
+
+/// A row's softmax over some of its keys, before the division.
+typedef struct {
+  float max;      ///< The largest score, or -inf.
+  float sum;      ///< Of the weights, each relative to the largest.
+  float values[]; ///< [value_dim]: the values, times those weights.
+} ad_partial_row;
+
+static inline int64_t partial_row_floats(const ad_attention_problem *p) { return 2 + p->value_dim; }
+
+/// Some rows of a unit, over some of its keys.
+typedef struct {
+  ad_attention_unit unit;
+  ad_range rows, keys;
+  float *partials; ///< A partial row for each of the unit's rows, when the keys are split. NULL writes the outputs.
+} ad_attention_task;
+
+typedef struct {
+  int64_t tile_rows;     ///< A task's rows start at a multiple of this.
+  int64_t key_block;     ///< A task's keys start at a multiple of this.
+  int64_t min_part_keys; ///< Fewer keys than this are not worth a task of their own.
+  int64_t (*scratch_bytes)(const ad_attention_problem *problem, int64_t rows);
+  void (*run)(const ad_attention_task *task, void *scratch);
+  /// Writes the outputs from `parts` sets of partial rows, which follow each other from `task->partials`.
+  void (*merge)(const ad_attention_task *task, int64_t parts);
+} ad_attention_loops;
+
+typedef ad_attention_loops ad_prefill_loops, ad_decode_loops;
+DECLARE_PER_ISA(ad_prefill_loops);
+DECLARE_PER_ISA(ad_decode_loops);
+
+#endif

@@ -1,0 +1,114 @@
+// From a product q·k to a weight: the arithmetic that every attention kernel shares.
+#ifndef AD_CPU_KERNELS_ATTENTION_SOFTMAX_H
+#define AD_CPU_KERNELS_ATTENTION_SOFTMAX_H
+
+#include <math.h>
+
+#include "base/dropout.h"
+#include "cpu/attention.h"
+#include "cpu/simd/simd.h"
+
+#define LOG2_E 1.44269504088896340736f
+
+/// How the forward kernels hold a logit. Multiplying q by the scale would round it, and multiplying each product costs
+/// an instruction. So q takes only the scale's sign and power of two, which is exact, and the rest goes into a multiply
+/// that the exponential has anyway. Only a softcap or an additive mask needs the logit itself.
+typedef struct {
+  float query_factor;
+  float product_factor; ///< logit = product * product_factor, before a softcap or mask. From 1 up to 2.
+  bool needs_logits;
+  float score_unit; ///< logit = score * score_unit.
+} score_rule;
+
+static inline bool has_additive_mask(const ad_attention_problem *p) {
+  return tensor_is_given(&p->mask) && p->mask.dtype != ANYDIM_BOOL;
+}
+
+static inline score_rule score_rule_of(const ad_attention_problem *p) {
+  int exponent;
+  const float mantissa = p->scale == 0 ? 1 : 2 * fabsf(frexpf(p->scale, &exponent));
+  const bool needs_logits = p->softcap > 0 || has_additive_mask(p);
+  return (score_rule){p->scale / mantissa, mantissa, needs_logits, needs_logits ? 1 : mantissa};
+}
+
+/// The value that removes a key, in a mask that has been loaded as floats.
+INLINE float removing_value(const ad_attention_problem *p) { return p->mask.dtype == ANYDIM_BOOL ? 0 : -INFINITY; }
+
+/// A removed key's score is replaced, not added to, so that a NaN in it has no effect.
+INLINE vec apply_mask(const ad_attention_problem *p, vec scores, vec mask) {
+  return vec_select(mask == removing_value(p), vec_splat(-INFINITY),
+                    p->mask.dtype == ANYDIM_BOOL ? scores : scores + mask);
+}
+
+INLINE vec tanh_lanes(vec x) {
+  for (int i = 0; i < VEC_LANES; i++) x[i] = tanhf(x[i]);
+  return x;
+}
+
+/// Applies the scale, where the rule needs it, and the softcap.
+INLINE vec score_of(const ad_attention_problem *p, const score_rule *rule, vec products) {
+  if (!rule->needs_logits) return products;
+  const vec logits = products * rule->product_factor;
+  return p->softcap > 0 ? tanh_lanes(logits / p->softcap) * p->softcap : logits;
+}
+
+/// A row with no key yet has max = -inf, and -inf - -inf is NaN. Shifting by 0 keeps its weights at 0.
+INLINE vec shift_for(vec max) { return vec_keep(max != -INFINITY, max); }
+
+// Each takes three registers on its way.
+enum { EXPONENTIALS_AT_ONCE = VEC_REGISTERS == 32 ? 6 : 4 };
+
+/// x[i] = exp(x[i] * unit), for x <= 0, to 2e-7; exactly 1 at 0, and 0 for whatever would be subnormal, which is slow.
+/// The vectors advance in step, since one alone is a chain of some 45 cycles that the core cannot see past.
+INLINE void exponentials(int count, vec x[], float unit) {
+  // Adding 1.5 * 2^23 rounds to a whole number n, and with 127 more the low bits are the exponent field of 2^n.
+  const vec rounder = vec_splat(0x1.8p23f + 127), rate = vec_splat(unit * LOG2_E);
+  // 2^f = 1 + f * (...), with the least relative error on -0.5..0.5.
+  static const float terms[] = {1.32647272e-3f, 9.67151265e-3f, 5.55073374e-2f, 2.40222421e-1f, 6.93146978e-1f, 1.0f};
+  vec whole[8], fraction[8];
+  UNROLL for (int i = 0; i < count; i++) x[i] = vec_max(vec_splat(-127 / (unit * LOG2_E)), x[i]);
+  UNROLL for (int i = 0; i < count; i++) whole[i] = vec_fma(x[i], rate, rounder);
+  UNROLL for (int i = 0; i < count; i++) fraction[i] = vec_fma(x[i], rate, rounder - whole[i]);
+  UNROLL for (int i = 0; i < count; i++) x[i] = vec_splat(terms[0]);
+  UNROLL for (int term = 1; term < COUNT_OF(terms); term++) {
+    UNROLL for (int i = 0; i < count; i++) x[i] = vec_fma(x[i], fraction[i], vec_splat(terms[term]));
+  }
+  UNROLL for (int i = 0; i < count; i++) x[i] *= (vec)((uvec)whole[i] << 23);
+}
+
+INLINE vec exponential(vec x, float unit) {
+  exponentials(1, &x, unit);
+  return x;
+}
+
+/// The halves of each lane's row key, as base/dropout.h defines it.
+typedef struct {
+  uvec low, high;
+} dropout_keys;
+
+static inline uint64_t dropout_key_of(const ad_attention_unit *unit, ad_attention_row row) {
+  return dropout_row_key(unit->problem->seed, unit->batch, row.head, row.query);
+}
+
+INLINE dropout_keys dropout_keys_splat(uint64_t key) {
+  return (dropout_keys){(uvec){0} + (uint32_t)key, (uvec){0} + (uint32_t)(key >> 32)};
+}
+
+/// Set in the lanes whose weight stays. `keys` are the keys' positions.
+INLINE ivec dropout_keeps(const ad_attention_problem *p, dropout_keys row, uvec keys) {
+  uvec x = keys * DROPOUT_KEY_STEP + row.low;
+  x = (x ^ x >> 16) * DROPOUT_MIX_1 + row.high;
+  x = (x ^ x >> 13) * DROPOUT_MIX_2;
+  return (ivec)((x ^ x >> 16) >> 2) >= p->dropout_threshold;
+}
+
+#define finish_row PER_ISA(ad_finish_row)
+#define merge_rows PER_ISA(ad_merge_rows)
+
+/// Where every forward kernel ends: writes a row's outputs, or its partial row. Overwrites `values`.
+void finish_row(const ad_attention_task *task, const score_rule *rule, int64_t row, float max, float sum,
+                float *values);
+
+void merge_rows(const ad_attention_task *task, int64_t parts);
+
+#endif

@@ -1,0 +1,101 @@
+// Packs tiles and panels from any dtype and strides, and multiplies them.
+#include "cpu/kernels/attention_product.h"
+
+// to[column * width + r] = row `first` + r, for r below `width`, or the last row where there is no such.
+// A store may run into the next column, so each goes before those that it would spoil.
+INLINE void transpose_rows(anydim_dtype dtype, float *to, int width, const row_list *rows, int first) {
+  const int last_column = rows->columns - VEC_LANES;
+  for (int lane = (width - 1) / VEC_LANES * VEC_LANES; lane >= 0; lane -= VEC_LANES) {
+    const void *starts[VEC_LANES];
+    UNROLL for (int i = 0; i < VEC_LANES; i++) starts[i] = rows->starts[min_i64(first + lane + i, rows->count - 1)];
+    for (int next = 0; next < rows->columns; next += VEC_LANES) {
+      const int column = next < last_column ? next : last_column;
+      vec block[VEC_LANES];
+      UNROLL for (int i = 0; i < VEC_LANES; i++) block[i] =
+          i < width ? vec_load_as(dtype, starts[i], column) : vec_zero();
+      vec_transpose(block);
+      UNROLL for (int i = 0; i < VEC_LANES; i++) vec_store(to + (column + i) * width + lane, block[i]);
+    }
+  }
+}
+
+INLINE void pack_lanes(float *to, int width, const row_list *rows, int first) {
+  if (rows->stride != 1 || rows->columns < VEC_LANES) {
+    for (int r = 0; r < width; r++) {
+      const void *start = rows->starts[min_i64(first + r, rows->count - 1)];
+      for (int c = 0; c < rows->columns; c++) to[c * width + r] = load_element(rows->dtype, start, c * rows->stride);
+    }
+    return;
+  }
+  switch (rows->dtype) {
+  case ANYDIM_F16: transpose_rows(ANYDIM_F16, to, width, rows, first); break;
+  case ANYDIM_BF16: transpose_rows(ANYDIM_BF16, to, width, rows, first); break;
+  case ANYDIM_BOOL: transpose_rows(ANYDIM_BOOL, to, width, rows, first); break;
+  default: transpose_rows(ANYDIM_F32, to, width, rows, first); break;
+  }
+}
+
+void pack_tile(float *tile, const row_list *rows) { pack_lanes(tile, TILE_LANES, rows, 0); }
+
+void pack_panels(float *panels, const row_list *rows) {
+  for (int first = 0; first < rows->count; first += PANEL_ROWS)
+    pack_lanes(panels + first * rows->columns, PANEL_ROWS, rows, first);
+}
+
+// Whole vectors, for as long as they lie within the row: what is stored too many, the next step overwrites.
+INLINE void copy_columns(anydim_dtype dtype, float *panels, int64_t panel_steps, const row_list *rows) {
+  enum { REACH = (PANEL_ROWS + VEC_LANES - 1) / VEC_LANES * VEC_LANES };
+  const int columns = rows->columns, vector_end = rows->stride == 1 ? columns - REACH + 1 : 0;
+  for (int step = 0; step < rows->count; step++) {
+    const void *start = rows->starts[step];
+    float *to = panels + step * PANEL_ROWS;
+    int column = 0;
+    for (; column < vector_end; column += PANEL_ROWS, to += panel_steps * PANEL_ROWS) {
+      UNROLL for (int i = 0; i < REACH; i += VEC_LANES) vec_store(to + i, vec_load_as(dtype, start, column + i));
+    }
+    for (; column < columns; column += PANEL_ROWS, to += panel_steps * PANEL_ROWS)
+      for (int i = 0; i < PANEL_ROWS && column + i < columns; i++)
+        to[i] = load_element(dtype, start, (column + i) * rows->stride);
+  }
+}
+
+void pack_transposed_panels(float *panels, int64_t panel_steps, const row_list *rows) {
+  switch (rows->dtype) {
+  case ANYDIM_F16: copy_columns(ANYDIM_F16, panels, panel_steps, rows); break;
+  case ANYDIM_BF16: copy_columns(ANYDIM_BF16, panels, panel_steps, rows); break;
+  default: copy_columns(ANYDIM_F32, panels, panel_steps, rows); break;
+  }
+}
+
+void unpack_tile(float *rows, int64_t row_floats, const float *tile, int columns) {
+  for (int column = 0; column < columns; column += VEC_LANES) {
+    vec block[VEC_LANES];
+    UNROLL for (int i = 0; i < VEC_LANES; i++) block[i] =
+        vec_load(tile + min_i64(column + i, columns - 1) * TILE_LANES);
+    vec_transpose(block);
+    UNROLL for (int i = 0; i < VEC_LANES; i++) vec_store(rows + i * row_floats + column, block[i]);
+  }
+}
+
+INLINE void multiply_vectors(int vectors, const tile_product *product) {
+  const spacing gaps = {.row = 1, .step = PANEL_ROWS};
+  const float *panel = product->panels;
+  float *out = product->out;
+  int rows = product->rows;
+  for (; rows >= PANEL_ROWS; rows -= PANEL_ROWS) {
+    multiply_panel(PANEL_ROWS, vectors, gaps, product, panel, out);
+    panel += product->panel_steps * PANEL_ROWS;
+    out += PANEL_ROWS * TILE_LANES;
+  }
+  UNROLL for (int tail = 1; tail < PANEL_ROWS; tail++) {
+    if (rows == tail) multiply_panel(tail, vectors, gaps, product, panel, out);
+  }
+}
+
+void multiply_panels(const tile_product *product) {
+  const tile_product own = *product; // So that the stores cannot change it.
+  if (own.vectors == 1)
+    multiply_vectors(1, &own);
+  else
+    multiply_vectors(TILE_VECTORS, &own);
+}

@@ -1,0 +1,90 @@
+// The products that prefill and the backward pass are made of, and the packing of their operands.
+//
+// A tile is [steps, TILE_LANES]: one operand's rows, transposed so that they lie in the vector lanes. The other operand
+// is broadcast an element at a time, from panels of [steps, PANEL_ROWS]. A head dim is then only a number of steps or
+// of panel rows, so 107 costs 107, with no padding and no masks.
+#ifndef AD_CPU_KERNELS_ATTENTION_TILE_H
+#define AD_CPU_KERNELS_ATTENTION_TILE_H
+
+#include "cpu/simd/simd.h"
+#include "problems/attention.h"
+
+enum {
+  // 6 rows x 2 vectors = 12 accumulators; 2 loads and a broadcast make 15 of 16 registers. With 32, 24 + 3.
+  TILE_VECTORS = 2,
+  PANEL_ROWS = VEC_REGISTERS == 32 ? 12 : 6,
+  TILE_LANES = TILE_VECTORS * VEC_LANES,
+  // The most rows that are packed at once.
+  BLOCK_ROWS = 192,
+};
+
+/// Rows of a tensor, which need not be evenly spaced.
+typedef struct {
+  anydim_dtype dtype;
+  int64_t stride; ///< From one column to the next, in elements.
+  int columns, count;
+  const void *starts[BLOCK_ROWS];
+} row_list;
+
+/// Starts an empty list of rows along the last axis of a tensor of rank 4.
+static inline void start_list(row_list *rows, const anydim_tensor *tensor) {
+  rows->dtype = tensor->dtype;
+  rows->stride = tensor->strides[3];
+  rows->columns = (int)tensor->shape[3];
+  rows->count = 0;
+}
+
+static inline void list_keys(row_list *rows, const anydim_tensor *tensor, const ad_attention_unit *unit,
+                             ad_range keys) {
+  start_list(rows, tensor);
+  const char *first = key_address(tensor, unit, keys.first);
+  const int64_t key_bytes = tensor->strides[2] * dtype_bytes(tensor->dtype);
+  rows->count = (int)range_size(keys);
+  for (int i = 0; i < rows->count; i++) rows->starts[i] = first + i * key_bytes;
+}
+
+/// The floats that hold `rows` rows in panels. Packing stores whole vectors, and so runs a little past the last.
+static inline int64_t panel_floats(int64_t rows, int64_t steps) {
+  return round_up(rows, PANEL_ROWS) * steps + VEC_LANES;
+}
+
+/// The room that a transposed panel needs. Spare steps catch the last store, and keep the panels off one cache set.
+static inline int64_t transposed_steps(int64_t rows) { return rows + 8; }
+
+INLINE void scale_tile(float *tile, int64_t steps, float factor) {
+  for (int64_t i = 0; i < steps * TILE_LANES; i += VEC_LANES) vec_store(tile + i, vec_load(tile + i) * factor);
+}
+
+#define pack_tile PER_ISA(ad_pack_tile)
+#define pack_panels PER_ISA(ad_pack_panels)
+#define pack_transposed_panels PER_ISA(ad_pack_transposed_panels)
+#define unpack_tile PER_ISA(ad_unpack_tile)
+#define multiply_panels PER_ISA(ad_multiply_panels)
+
+/// tile[column][lane] = rows[lane][column]. Spare lanes repeat the last row, so they hold nothing worse than it does.
+void pack_tile(float *tile, const row_list *rows);
+
+/// Panels whose steps are the columns.
+void pack_panels(float *panels, const row_list *rows);
+
+/// Panels whose steps are the rows, each with room for `panel_steps`.
+void pack_transposed_panels(float *panels, int64_t panel_steps, const row_list *rows);
+
+/// rows[lane * row_floats + column] = tile[column][lane], for one vector of lanes from `tile` on. Columns are written
+/// in whole vectors, so `row_floats` is a multiple of VEC_LANES.
+void unpack_tile(float *rows, int64_t row_floats, const float *tile, int columns);
+
+/// out[row][lane] = out[row][lane] * carry[lane] + sum over steps of panels[row][step] * tile[step][lane].
+typedef struct {
+  const float *panels;
+  int64_t panel_steps; ///< The room in each panel, which may be more than `steps`.
+  const float *tile;
+  float *out;         ///< A tile, with a step for each row.
+  const float *carry; ///< NULL overwrites `out`.
+  int rows, steps;
+  int vectors; ///< Of lanes: 1 or TILE_VECTORS.
+} tile_product;
+
+void multiply_panels(const tile_product *product);
+
+#endif
