@@ -5,7 +5,7 @@ project(anydim VERSION ${ANYDIM_VERSION} LANGUAGES C DESCRIPTION "Transformer ke
 
 option(ANYDIM_LAB "Build the anydim command (needs Jansson and libyaml)" ON)
 option(ANYDIM_TESTS "Build the tests (need cmocka) and the examples" OFF)
-option(ANYDIM_FUZZ "Build the libFuzzer targets too (needs clang)" OFF)
+option(ANYDIM_FUZZ "Build the libFuzzer targets too (needs clang and ANYDIM_SANITIZE)" OFF)
 option(ANYDIM_OPENMP "Thread with OpenMP when the compiler has it" ON)
 option(ANYDIM_WERROR "Treat warnings as errors" OFF)
 set(ANYDIM_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
@@ -25,5 +25,8 @@ if(ANYDIM_LAB)
 endif()
 if(ANYDIM_TESTS)
   enable_testing()
+  add_subdirectory(examples)
   add_subdirectory(tests)
 endif()
+
+include(cmake/Install.cmake)

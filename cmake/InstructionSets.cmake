@@ -1,5 +1,5 @@
 # The instruction sets of this build. Each is a header in src/cpu/simd/ and the flags that it needs.
-option(ANYDIM_EMULATE_AVX512 "For tests: build the AVX-512 kernels on SIMDe, so that they run on an AVX2 CPU" OFF)
+option(ANYDIM_EMULATE_AVX512 "For tests: build the AVX-512 kernels on stand-in intrinsics, to run on AVX2" OFF)
 
 set(ANYDIM_ISAS generic)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")

@@ -37,6 +37,9 @@ void *conf_allocate(conf_run *run, size_t bytes);
 /// Has `destroy(object)` called when the case ends, however it ends. The last deferred is the first destroyed.
 void conf_defer(conf_run *run, void (*destroy)(void *object), void *object);
 
+/// Lets go of all that the case has made so far, for a case that goes through many sizes.
+void conf_release(conf_run *run);
+
 /// A host tensor that the library may only read. Floats are standard normal, whatever the layout; booleans are true
 /// three times in four, integers are 0, and the gaps between elements are NaN.
 anydim_tensor conf_input(conf_run *run, const char *name, anydim_dtype dtype, conf_layout layout, int rank,

@@ -3,9 +3,11 @@
 
 extern const conf_table conf_attention;
 extern const conf_table conf_attention_grouped;
+extern const conf_table conf_attention_sizes;
 
 const conf_table *const conf_tables[] = {
     &conf_attention,
     &conf_attention_grouped,
+    &conf_attention_sizes,
     NULL,
 };

@@ -57,6 +57,18 @@ void *conf_allocate(conf_run *run, size_t bytes) {
   return data;
 }
 
+void conf_release(conf_run *run) {
+  anydim_synchronize(run->context);
+  anydim_context_set_workspace(run->context, NULL, 0);
+  run->buffers = NULL;
+  while (run->deferred) {
+    conf_deferred *entry = run->deferred;
+    run->deferred = entry->next;
+    entry->destroy(entry->object);
+    free(entry);
+  }
+}
+
 int conf_case_count(const conf_table *table) { return table->row_count + table->random_count; }
 
 // Apart from conf_run_case, since a function that calls setjmp loses what it changes in its own variables.
@@ -81,14 +93,6 @@ conf_result conf_run_case(anydim_context *context, const conf_table *table, int 
   for (const char *c = run.result.name; *c; c++) run.random.seed = conf_hash(run.random.seed, (unsigned char)*c);
 
   run.result.passed = attempt(&run, table, row);
-
-  anydim_synchronize(context);
-  anydim_context_set_workspace(context, NULL, 0);
-  while (run.deferred) {
-    conf_deferred *entry = run.deferred;
-    run.deferred = entry->next;
-    entry->destroy(entry->object);
-    free(entry);
-  }
+  conf_release(&run);
   return run.result;
 }

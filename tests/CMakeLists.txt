@@ -7,7 +7,8 @@ function(anydim_add_test name)
 endfunction()
 
 # A test for each table in the conformance registry.
-add_executable(conformance conformance/main.c support/guarded.c)
+set(ANYDIM_CONFORMANCE_FLAGS "" CACHE STRING "Flags for the conformance runner")
+add_executable(conformance conformance/main.c support/guarded.c support/pools.c)
 target_include_directories(conformance PRIVATE .)
 target_link_libraries(conformance PRIVATE anydim_conformance anydim)
 set(registry ${PROJECT_SOURCE_DIR}/conformance/registry.c)
@@ -16,8 +17,19 @@ file(READ ${registry} text)
 string(REGEX MATCHALL "&conf_[a-z0-9_]+" tables "${text}")
 list(TRANSFORM tables REPLACE "&conf_" "")
 foreach(name IN LISTS tables)
-  anydim_add_test(conformance.${name} conformance ${name})
+  anydim_add_test(conformance.${name} conformance ${ANYDIM_CONFORMANCE_FLAGS} ${name})
 endforeach()
+
+# The vector vocabulary, which is the one test that sees inside the library.
+anydim_compile_per_isa(simd_checks objects simd/vocabulary.c)
+foreach(isa IN LISTS ANYDIM_ISAS)
+  target_include_directories(simd_checks_${isa} PRIVATE .)
+  target_link_libraries(simd_checks_${isa} PRIVATE anydim_conformance)
+endforeach()
+add_executable(simd simd/main.c support/guarded.c ${objects})
+target_include_directories(simd PRIVATE . ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(simd PRIVATE anydim_conformance anydim)
+anydim_add_test(simd simd)
 
 # The rest need libraries and programs that a cross build lacks.
 if(CMAKE_CROSSCOMPILING)
@@ -40,14 +52,29 @@ foreach(source IN LISTS sources)
   anydim_add_test(api.${name} test_${name})
 endforeach()
 
+# The libraries as a user gets them: their symbols, and an installed copy. Sanitizers add symbols and libraries.
+if(NOT ANYDIM_SANITIZE)
+  anydim_add_test(package.symbols ${CMAKE_CURRENT_SOURCE_DIR}/package/symbols.sh $<TARGET_FILE:anydim>
+                  $<TARGET_FILE:anydim_static>)
+  anydim_add_test(package.install ${CMAKE_CURRENT_SOURCE_DIR}/package/install.sh ${PROJECT_BINARY_DIR}
+                  ${CMAKE_C_COMPILER})
+endif()
+
 # fuzz/NAME.c: libFuzzer targets, which start from the inputs in fuzz/NAME/ if there are any.
 if(ANYDIM_FUZZ)
   set(ANYDIM_FUZZ_SECONDS 8 CACHE STRING "How long each fuzzer runs as a test")
+  # The kernels go without coverage: no input steers them, and it would slow every other test.
+  foreach(target anydim_objects anydim_lab)
+    if(TARGET ${target})
+      target_compile_options(${target} PRIVATE -fsanitize=fuzzer-no-link)
+    endif()
+  endforeach()
   file(GLOB sources CONFIGURE_DEPENDS fuzz/*.c)
   foreach(source IN LISTS sources)
     get_filename_component(name ${source} NAME_WE)
     add_executable(fuzz_${name} ${source})
     target_link_libraries(fuzz_${name} PRIVATE anydim_reference anydim $<TARGET_NAME_IF_EXISTS:anydim_lab>)
+    target_compile_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
     target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
     set(corpus ${CMAKE_CURRENT_BINARY_DIR}/corpus/${name})
     file(MAKE_DIRECTORY ${corpus})
@@ -63,6 +90,8 @@ if(TARGET anydim_command)
   foreach(source IN LISTS sources)
     string(REGEX REPLACE "/test_(.*)\\.py" ".\\1" name ${source})
     anydim_add_test(${name} ${ANYDIM_PYTEST} -q -rs -m "not torch and not slurm" ${CMAKE_CURRENT_SOURCE_DIR}/${source})
+    # pytest exits with 5 when every test of the file needs PyTorch or Slurm, and so is left to `make check`.
+    set_property(TEST ${name} PROPERTY SKIP_RETURN_CODE 5)
     set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT ANYDIM_COMMAND=$<TARGET_FILE:anydim_command>)
   endforeach()
 endif()

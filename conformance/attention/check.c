@@ -11,7 +11,7 @@ anydim_attention_args attention_to_device(conf_run *run, const anydim_attention_
   return args;
 }
 
-void attention_run_forward(conf_run *run, const attention_problem *problem) {
+static void run_forward(conf_run *run, const attention_problem *problem) {
   const anydim_attention_args args = attention_to_device(run, &problem->forward);
   anydim_call_info info = ANYDIM_CALL_INFO_INIT;
   conf_ok(run, anydim_attention_query(conf_context(run), &args, &info));
@@ -20,7 +20,7 @@ void attention_run_forward(conf_run *run, const attention_problem *problem) {
   conf_fetch(run);
 }
 
-void attention_run_backward(conf_run *run, const attention_problem *problem) {
+static void run_backward(conf_run *run, const attention_problem *problem) {
   const anydim_attention_args forward = attention_to_device(run, &problem->forward);
   anydim_attention_backward_args args = problem->backward;
   args.forward = &forward;
@@ -94,7 +94,7 @@ static void expect_finite(conf_run *run, const char *name, const anydim_tensor *
       if (!isfinite(ref_get(got, row, i))) conf_fail(run, "%s holds %g", name, ref_get(got, row, i));
 }
 
-void attention_check_backward(conf_run *run, const attention_problem *problem) {
+static void check_backward(conf_run *run, const attention_problem *problem) {
   const anydim_attention_backward_args *args = &problem->backward;
   ref_attention_gradients *gradients = ref_attention_gradients_create(&problem->forward, &args->grad_out);
   if (!gradients) conf_fail(run, "the host has no room for the reference");
@@ -119,4 +119,38 @@ void attention_check_backward(conf_run *run, const attention_problem *problem) {
     }
   }
   expect_zero_without_keys(run, "grad_q", &args->grad_q, &problem->forward.lse);
+}
+
+// Compares as much of `got` as the plain problem has.
+static void expect_same_start(conf_run *run, const char *name, anydim_tensor got, const anydim_tensor *plain) {
+  if (!got.dtype) return;
+  for (int axis = 0; axis < got.rank; axis++) got.shape[axis] = plain->shape[axis];
+  conf_expect_same(run, name, &got, plain);
+}
+
+static void compare_with_plain(conf_run *run, const attention_problem *problem) {
+  const attention_problem *plain = attention_create_plain(run, problem);
+  run_forward(run, plain);
+  expect_same_start(run, "out beside a plain copy's", problem->forward.out, &plain->forward.out);
+  expect_same_start(run, "lse beside a plain copy's", problem->forward.lse, &plain->forward.lse);
+  if (problem->is.gradients == FORWARD_ONLY) return;
+  run_backward(run, plain);
+  expect_same_start(run, "grad_q beside a plain copy's", problem->backward.grad_q, &plain->backward.grad_q);
+  expect_same_start(run, "grad_k beside a plain copy's", problem->backward.grad_k, &plain->backward.grad_k);
+  expect_same_start(run, "grad_v beside a plain copy's", problem->backward.grad_v, &plain->backward.grad_v);
+}
+
+void attention_run_case(conf_run *run, const attention_case *description) {
+  attention_problem *problem = attention_create(run, description);
+  anydim_call_info info = ANYDIM_CALL_INFO_INIT;
+  problem->backward.forward = &problem->forward;
+  if (anydim_attention_backward_query(conf_context(run), &problem->backward, &info) == ANYDIM_UNSUPPORTED)
+    problem->is.gradients = FORWARD_ONLY;
+  run_forward(run, problem);
+  attention_check_forward(run, problem);
+  if (problem->is.gradients != FORWARD_ONLY) {
+    run_backward(run, problem);
+    check_backward(run, problem);
+  }
+  if (problem->is.same_as_plain) compare_with_plain(run, problem);
 }

@@ -65,11 +65,10 @@ attention_case attention_random_case(conf_run *run);
 
 anydim_attention_args attention_to_device(conf_run *run, const anydim_attention_args *host);
 
-/// These make the call and fetch its outputs.
-void attention_run_forward(conf_run *run, const attention_problem *problem);
-void attention_run_backward(conf_run *run, const attention_problem *problem);
-
+/// Holds `out` and `lse`, once fetched, to the reference.
 void attention_check_forward(conf_run *run, const attention_problem *problem);
-void attention_check_backward(conf_run *run, const attention_problem *problem);
+
+/// Creates the problem, runs it forward and backward, and checks all that comes out.
+void attention_run_case(conf_run *run, const attention_case *description);
 
 #endif

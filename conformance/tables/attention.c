@@ -282,43 +282,11 @@ static const attention_case rows[] = {
 };
 // clang-format on
 
-// Compares as much of `got` as the plain problem has.
-static void expect_same_start(conf_run *run, const char *name, anydim_tensor got, const anydim_tensor *plain) {
-  if (!got.dtype) return;
-  for (int axis = 0; axis < got.rank; axis++) got.shape[axis] = plain->shape[axis];
-  conf_expect_same(run, name, &got, plain);
-}
-
-static void compare_with_plain(conf_run *run, const attention_problem *problem) {
-  const attention_problem *plain = attention_create_plain(run, problem);
-  attention_run_forward(run, plain);
-  expect_same_start(run, "out beside a plain copy's", problem->forward.out, &plain->forward.out);
-  expect_same_start(run, "lse beside a plain copy's", problem->forward.lse, &plain->forward.lse);
-  if (problem->is.gradients == FORWARD_ONLY) return;
-  attention_run_backward(run, plain);
-  expect_same_start(run, "grad_q beside a plain copy's", problem->backward.grad_q, &plain->backward.grad_q);
-  expect_same_start(run, "grad_k beside a plain copy's", problem->backward.grad_k, &plain->backward.grad_k);
-  expect_same_start(run, "grad_v beside a plain copy's", problem->backward.grad_v, &plain->backward.grad_v);
-}
-
-static void run_row(conf_run *run, const void *row) {
-  attention_problem *problem = attention_create(run, row);
-  anydim_call_info info = ANYDIM_CALL_INFO_INIT;
-  problem->backward.forward = &problem->forward;
-  if (anydim_attention_backward_query(conf_context(run), &problem->backward, &info) == ANYDIM_UNSUPPORTED)
-    problem->is.gradients = FORWARD_ONLY;
-  attention_run_forward(run, problem);
-  attention_check_forward(run, problem);
-  if (problem->is.gradients != FORWARD_ONLY) {
-    attention_run_backward(run, problem);
-    attention_check_backward(run, problem);
-  }
-  if (problem->is.same_as_plain) compare_with_plain(run, problem);
-}
+static void run_row(conf_run *run, const void *row) { attention_run_case(run, row); }
 
 static void run_random(conf_run *run) {
   const attention_case row = attention_random_case(run);
-  run_row(run, &row);
+  attention_run_case(run, &row);
 }
 
 const conf_table conf_attention = {

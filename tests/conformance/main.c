@@ -11,15 +11,17 @@
 #include <unistd.h>
 
 #include "support/guarded.h"
+#include "support/pools.h"
 
 static const char usage[] =
-    "usage: conformance [--isa NAME] [--case INDEX] [--random COUNT] [--once] [--verbose] [TABLE]\n";
+    "usage: conformance [--isa NAME] [--case INDEX] [--random COUNT] [--once | --races] [--verbose] [TABLE]\n";
 
 typedef struct settings {
   const char *table, *isa; ///< NULL for all.
   int only_case;           ///< -1 for all.
   int random_count;        ///< -1 for each table's own.
-  bool once, verbose;
+  int first_variant, last_variant;
+  bool verbose;
 } settings;
 
 static char case_in_progress[128];
@@ -27,12 +29,6 @@ static char case_in_progress[128];
 static void name_crashed_case(int signal_number) {
   if (write(STDERR_FILENO, case_in_progress, strlen(case_in_progress)) < 0) _exit(1);
   signal(signal_number, SIG_DFL); // Returning repeats the fault, now with its usual effect.
-}
-
-// The least helpful pool that the contract allows: one call at a time, the last first.
-static void run_backwards(void *user_data, int count, void (*work)(void *, int), void *work_data) {
-  (void)user_data;
-  for (int index = count - 1; index >= 0; index--) work(work_data, index);
 }
 
 static const struct variant {
@@ -44,20 +40,24 @@ static const struct variant {
     {"2 threads", 2, NULL, {&guarded_after, false}},
     {"1 thread", 1, NULL, {&guarded_before, true}},
     {"7 threads", 7, NULL, {&guarded_after, true}},
-    {"a caller's pool", 3, run_backwards, {&guarded_before, true}},
+    {"a pool that runs backwards", 3, run_backwards, {&guarded_before, true}},
+    {"a pool of plain threads", 4, run_on_new_threads, {NULL, true}},
 };
+
+// The last variant is for ThreadSanitizer, and runs only with --races.
+enum { RACES = sizeof variants / sizeof *variants - 1 };
 
 static bool check_case(anydim_context *context, const char *isa, const conf_table *table, int index,
                        const settings *s) {
   conf_result first = {0};
-  for (size_t i = 0; i < (s->once ? 1 : sizeof variants / sizeof *variants); i++) {
+  for (int i = s->first_variant; i <= s->last_variant; i++) {
     const struct variant *variant = &variants[i];
     snprintf(case_in_progress, sizeof case_in_progress, "CRASH --isa %s --case %d %s, on %s\n", isa, index, table->name,
              variant->name);
     anydim_context_set_threads(context, variant->threads);
     anydim_context_set_parallel_for(context, variant->parallel_for, NULL);
     const conf_result result = conf_run_case(context, table, index, &variant->options);
-    if (i == 0) first = result;
+    if (i == s->first_variant) first = result;
     if (result.passed && result.digest == first.digest) continue;
     printf("FAIL --isa %s --case %d %s: %s, on %s: %s\n", isa, index, table->name, result.name, variant->name,
            result.passed ? "the bits differ from those of 2 threads" : result.reason);
@@ -99,17 +99,22 @@ static void check_isa(const char *isa, const settings *s, tally *total) {
 
 static bool parse(int argc, char **argv, settings *s) {
   static const struct option flags[] = {
-      {"isa", required_argument, NULL, 'i'},    {"case", required_argument, NULL, 'c'},
-      {"random", required_argument, NULL, 'r'}, {"once", no_argument, NULL, 'o'},
-      {"verbose", no_argument, NULL, 'v'},      {0},
+      {"isa", required_argument, NULL, 'i'},
+      {"case", required_argument, NULL, 'c'},
+      {"random", required_argument, NULL, 'r'},
+      {"once", no_argument, NULL, 'o'},
+      {"races", no_argument, NULL, 't'},
+      {"verbose", no_argument, NULL, 'v'},
+      {0},
   };
-  *s = (settings){.only_case = -1, .random_count = -1};
+  *s = (settings){.only_case = -1, .random_count = -1, .last_variant = RACES - 1};
   for (int flag; (flag = getopt_long(argc, argv, "", flags, NULL)) != -1;) {
     switch (flag) {
     case 'i': s->isa = optarg; break;
     case 'c': s->only_case = (int)strtol(optarg, NULL, 10); break;
     case 'r': s->random_count = (int)strtol(optarg, NULL, 10); break;
-    case 'o': s->once = true; break;
+    case 'o': s->last_variant = 0; break;
+    case 't': s->first_variant = s->last_variant = RACES; break;
     case 'v': s->verbose = true; break;
     default: return false;
     }

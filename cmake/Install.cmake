@@ -1,0 +1,37 @@
+# `cmake --install`: the libraries and headers, the command, and the files that find_package and pkg-config read.
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+install(DIRECTORY include/anydim TYPE INCLUDE)
+install(TARGETS anydim anydim_static EXPORT anydim INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+if(TARGET anydim_command)
+  set_target_properties(anydim_command PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
+  install(TARGETS anydim_command)
+endif()
+
+set(package ${PROJECT_BINARY_DIR}/package)
+set(config "include(CMakeFindDependencyMacro)\nfind_dependency(Threads)\n")
+if(OpenMP_C_FOUND)
+  string(APPEND config "find_dependency(OpenMP COMPONENTS C)\n")
+endif()
+file(WRITE ${package}/anydimConfig.cmake "${config}include(\${CMAKE_CURRENT_LIST_DIR}/anydimTargets.cmake)\n")
+write_basic_package_version_file(${package}/anydimConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${package}/anydimConfig.cmake ${package}/anydimConfigVersion.cmake
+        DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/anydim)
+install(EXPORT anydim NAMESPACE anydim:: FILE anydimTargets.cmake DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/anydim)
+
+# Paths start from the file itself, so that the prefix may be chosen when installing, or moved afterwards.
+file(RELATIVE_PATH lib_to_include ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+file(WRITE ${package}/anydim.pc "libdir=\${pcfiledir}/..
+includedir=\${libdir}/${lib_to_include}
+
+Name: anydim
+Description: ${PROJECT_DESCRIPTION}
+Version: ${PROJECT_VERSION}
+Cflags: -I\${includedir}
+Libs: -L\${libdir} -lanydim
+Libs.private: -lm -pthread ${OpenMP_C_FLAGS}
+")
+install(FILES ${package}/anydim.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

@@ -1,0 +1,16 @@
+# The tests build this folder with the library. It also builds alone, against an installed one.
+cmake_minimum_required(VERSION 3.18)
+project(anydim_examples LANGUAGES C)
+
+if(NOT TARGET anydim::anydim)
+  find_package(anydim REQUIRED)
+endif()
+
+enable_testing()
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+foreach(source IN LISTS sources)
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(example_${name} ${source})
+  target_link_libraries(example_${name} PRIVATE anydim::anydim m)
+  add_test(NAME example.${name} COMMAND example_${name})
+endforeach()
