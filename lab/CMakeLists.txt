@@ -6,7 +6,7 @@ file(GLOB sources CONFIGURE_DEPENDS */*.c)
 list(FILTER sources EXCLUDE REGEX "/cli/main\\.c$")
 add_library(anydim_lab STATIC ${sources})
 target_include_directories(anydim_lab PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(anydim_lab PUBLIC anydim PkgConfig::LAB_PACKAGES m ${CMAKE_DL_LIBS})
+target_link_libraries(anydim_lab PUBLIC anydim anydim_reference anydim_probes PkgConfig::LAB_PACKAGES m ${CMAKE_DL_LIBS})
 
 # Builds the files that match the patterns into the lab, as the table `name`. See base/embedded.h.
 function(anydim_embed name)
@@ -20,6 +20,7 @@ endfunction()
 
 anydim_embed(embedded_suites ${PROJECT_SOURCE_DIR}/suites/*.yaml)
 anydim_embed(embedded_report_assets report/*.css)
+anydim_embed(embedded_python_worker ${PROJECT_SOURCE_DIR}/python/anydim/_worker/*.py)
 
 set(commit_source ${CMAKE_CURRENT_BINARY_DIR}/commit.c)
 add_custom_target(anydim_commit BYPRODUCTS ${commit_source} VERBATIM

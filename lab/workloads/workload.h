@@ -4,6 +4,8 @@
 
 #include "workloads/axis.h"
 
+#include <anydim/tensor.h>
+
 struct expectation;
 struct problem;
 struct program;
@@ -13,7 +15,8 @@ typedef struct variant {
   const char *name;
   // Lists the calls that compute the problem's outputs. The program remembers the first error.
   void (*build)(struct program *calls, const struct problem *task);
-  const char *needs_axis; // NULL, or an optional axis without which this variant means nothing
+  bool rounds_between_kernels; // to 16 bits, if the inputs are: it then has the looser bound
+  bool stacks_groups; // is given all the groups as one, padded to the largest
 } variant;
 
 typedef struct workload {
@@ -21,6 +24,7 @@ typedef struct workload {
   const axis *axes;        // "dtype" first; ends with a row whose name is NULL
   const variant *variants; // "anydim" first; ends likewise
   const char *baseline;    // the name of an implementation, or NULL
+  bool torch_is_unfused;   // whether PyTorch needs the memory that the baseline does, or only what anydim does
   // Optional. Applies the rules that span axes to a case that has every axis. False, with an error, if it breaks one.
   bool (*complete)(json_t *values);
   // Adds the tensors and the work to a problem whose case is complete.
@@ -49,5 +53,24 @@ json_t *workload_complete(const workload *work, const json_t *given);
 // The axes of a complete case that are not at their defaults, as a new object that workload_complete turns back into
 // the case. A twin that follows its axis counts as a default, so the sizes of one sweep differ here in one axis only.
 json_t *workload_abbreviate(const workload *work, const json_t *values);
+
+// The value of an axis in a complete case. One that is "none" gives 0 or NULL.
+int64_t case_integer(const json_t *values, const char *name);
+double case_number(const json_t *values, const char *name);
+bool case_flag(const json_t *values, const char *name);
+const char *case_text(const json_t *values, const char *name);
+anydim_dtype case_dtype(const json_t *values);
+
+// Whether an axis has that word as its value, and whether an optional one has any value.
+bool case_is(const json_t *values, const char *name, const char *word);
+bool case_has(const json_t *values, const char *name);
+
+// Rows that the tables of axes share.
+extern const char *const FLOAT_DTYPES[], *const PASSES[], *const PADDINGS[];
+
+#define DTYPE_AXIS                                                                                                     \
+  { "dtype", AXIS_DTYPE, "type of the inputs and outputs", .choices = FLOAT_DTYPES }
+#define PADDING_AXIS                                                                                                   \
+  { "padding", AXIS_CHOICE, "whether tensors are stored padded, or copied in each timed call", .choices = PADDINGS }
 
 #endif

@@ -1,0 +1,84 @@
+// Pairs: one worker holds both sizes, and times one and then the other, in alternating order.
+#include "measure/confirm.h"
+
+#include "results/record.h"
+#include "workers/interrupt.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+// Each side of a pair is a single sample, so short calls are batched further than in a sweep.
+static const double SAMPLE_SECONDS = 0.001;
+
+enum { SIDES = 2 };
+
+static bool both_running(const entrant sides[SIDES]) {
+  for (int i = 0; i < SIDES; i++)
+    if (sides[i].status != OUTCOME_OK) return error_set("%s", sides[i].reason);
+  return !interrupted() || error_set("interrupted");
+}
+
+static bool prepare_sides(bench *lab, trial trials[SIDES], entrant sides[SIDES]) {
+  size_t input_offsets[SIDES], bytes = 0;
+  double needed = 0;
+  for (int i = 0; i < SIDES; i++) {
+    const problem *task = trials[i].task;
+    contest_enlist(&sides[i]);
+    sides[i].slot = i;
+    input_offsets[i] = bytes;
+    sides[i].output_offset = bytes + whole_pages(task->input_span + 1);
+    bytes = sides[i].output_offset + whole_pages(task->output_span);
+    needed += task->read_bytes + entrant_memory_bytes(&sides[i]);
+  }
+  if (needed > memory_headroom(&lab->memory)) return error_set("the two sizes do not fit in memory together");
+  if (!both_running(sides) || !shared_memory_resize(&lab->memory, bytes)) return false;
+  for (int i = 0; i < SIDES; i++) {
+    trial_fill(&trials[i], lab, input_offsets[i]);
+    entrant_prepare(&sides[i], (time_budget){.seconds = 0.1, .warmup = -1, .iterations = -1}, SAMPLE_SECONDS);
+  }
+  return both_running(sides);
+}
+
+// NULL if a side has stopped.
+static json_t *time_pairs(bench *lab, entrant sides[SIDES], const suspect *which) {
+  for (size_t pairs = 1;; pairs++) {
+    const bool is_judged = pairs % PAIRS_AT_A_TIME == 0;
+    for (size_t i = 0; i < SIDES; i++)
+      if (both_running(sides)) entrant_take_turn(&sides[(pairs + i) % SIDES], 1, is_judged);
+    if (!both_running(sides)) return NULL;
+    progress_draw(&lab->bar);
+    if (!is_judged) continue;
+
+    double *times_ms = numbers_of(sides[0].times_ms), *against_ms = numbers_of(sides[1].times_ms);
+    const bool is_open = suspect_judge(which, times_ms, against_ms, pairs) == VERDICT_OPEN;
+    json_t *record = is_open ? NULL : suspect_record(which, times_ms, against_ms, pairs);
+    free(times_ms);
+    free(against_ms);
+    if (record) return record;
+  }
+}
+
+json_t *confirm_suspect(bench *lab, const experiment *origin, const implementation *impl, const suspect *which) {
+  // These may have come from a journal, which anyone can edit.
+  json_t *cases[SIDES] = {workload_complete(origin->work, json_object_get(which->record, "case")),
+                          workload_complete(origin->work, json_object_get(which->against, "case"))};
+  json_t *record = NULL;
+  if (cases[0] && cases[1]) {
+    trial trials[SIDES];
+    entrant sides[SIDES];
+    for (int i = 0; i < SIDES; i++) {
+      trial_open(&trials[i], origin, cases[i]);
+      entrant_open(&sides[i], lab, &trials[i], impl);
+    }
+    if (prepare_sides(lab, trials, sides)) record = time_pairs(lab, sides, which);
+    for (int i = 0; i < SIDES; i++) entrant_close(&sides[i]);
+    for (int i = 0; i < SIDES; i++) trial_close(&trials[i]);
+  }
+  for (int i = 0; i < SIDES; i++) json_decref(cases[i]);
+  return record;
+}
+
+double confirm_seconds(const suspect *which) {
+  const double pair_ms = record_measure(which->record, "p50") + record_measure(which->against, "p50");
+  return 0.1 + 1.5 * PAIRS_AT_A_TIME * fmax(pair_ms / 1e3, SIDES * SAMPLE_SECONDS);
+}

@@ -1,0 +1,201 @@
+// Rounds: the implementations take short turns in rotating order, so that drift hits all alike, and each round begins
+// with the ceilings.
+#include "measure/contest.h"
+
+#include "base/memory.h"
+#include "results/record.h"
+#include "workers/interrupt.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum {
+  MOST_ROUNDS = 20,
+  ENOUGH_ROUNDS = 6, // the fewest that give a median a 95% interval
+  LEAST_ROUNDS = 3,  // when even those take several times the budget
+  MOST_SAMPLES_IN_A_TURN = 50,
+};
+
+// A thousand times what reading the clock costs.
+static const double SAMPLE_SECONDS = 50e-6;
+
+// Shorter turns would be mostly lead-in and ceilings.
+static const double TURN_SECONDS = 0.025;
+
+static int64_t planned_rounds(time_budget budget) {
+  if (budget.iterations > 0) return budget.iterations < MOST_ROUNDS ? budget.iterations : MOST_ROUNDS;
+  return (int64_t)fmin(fmax(budget.seconds / TURN_SECONDS, ENOUGH_ROUNDS), MOST_ROUNDS);
+}
+
+static int64_t samples_in_turn(const entrant *self, time_budget budget, int64_t round) {
+  const int64_t rounds = planned_rounds(budget);
+  if (budget.iterations > 0) return budget.iterations / rounds + (round < budget.iterations % rounds);
+  const double fitting = budget.seconds / (double)rounds / (self->call_seconds * (double)self->calls_per_sample);
+  return (int64_t)fmin(fmax(fitting, 1), MOST_SAMPLES_IN_A_TURN);
+}
+
+// Whether `round` should be the last, judging by how long those before it took.
+static bool is_last_round(const entrant *entrants, size_t count, time_budget budget, int64_t round) {
+  if (round + 1 >= planned_rounds(budget)) return true;
+  if (budget.iterations > 0 || round + 1 < LEAST_ROUNDS) return false;
+  double spent = 0, allowed = 0;
+  for (size_t i = 0; i < count; i++) {
+    if (entrants[i].status != OUTCOME_OK) continue;
+    spent += entrants[i].timed_seconds * (double)(round + 1) / (double)round;
+    allowed += budget.seconds;
+  }
+  return spent >= (round + 1 >= ENOUGH_ROUNDS ? 1 : 6) * allowed && spent > 0.25;
+}
+
+// A new object with the ceilings, which are null if they could not be measured.
+static json_t *measure_ceilings(bench *lab, const trial *on) {
+  const problem *task = on->task;
+  // Past several times the last cache, more bytes show nothing new.
+  const double most_bytes = fmax(256e6, 8.0 * (double)lab->host.l3_bytes);
+  const double share = fmin(1, most_bytes / (task->read_bytes + task->written_bytes));
+  json_t *request = json_pack("{ss sf sf sI}", "op", "ceiling", "read_bytes", share * task->read_bytes, "written_bytes",
+                              share * task->written_bytes, "flush_bytes",
+                              (json_int_t)bench_flush_bytes(lab, on->origin->device));
+  worker *prober = pool_prober(lab->pool, on->origin->device);
+  const json_t *reply = NULL;
+  if (prober) {
+    if (worker_ask(prober, json_incref(request), &reply) != OUTCOME_OK) reply = NULL;
+    worker_pause(prober);
+  }
+  json_decref(request);
+  return json_pack("{so so}", "ceiling_tflops", number_or_null(field_number(reply, "ceiling_tflops")), "ceiling_gbs",
+                   number_or_null(field_number(reply, "ceiling_gbs")));
+}
+
+static void take_turn(entrant *self, json_t *ceilings, int64_t round, bool is_last) {
+  if (self->status != OUTCOME_OK) return;
+  const time_budget budget = self->on->origin->budget;
+  const int64_t samples = samples_in_turn(self, budget, round);
+  // The first call and the last turn are always checked, and the other turns when that adds little.
+  const bool is_cheap = self->checking_seconds < 0.1 * budget.seconds / (double)planned_rounds(budget);
+  entrant_take_turn(self, samples, is_last || is_cheap);
+  worker_pause(self->process);
+  json_t *entry = json_pack("{sI}", "samples", (json_int_t)samples);
+  json_object_update(entry, ceilings);
+  json_array_append_new(self->rounds, entry);
+}
+
+static bool any_running(const entrant *entrants, size_t count) {
+  for (size_t i = 0; i < count; i++)
+    if (entrants[i].status == OUTCOME_OK) return !interrupted();
+  return false;
+}
+
+// Measures entrants that are in memory at the same time.
+static void run_heat(bench *lab, const trial *on, entrant *entrants, size_t count) {
+  const time_budget budget = on->origin->budget;
+  for (size_t i = 0; i < count && !interrupted(); i++) entrant_prepare(&entrants[i], budget, SAMPLE_SECONDS);
+  bool is_last = false;
+  for (int64_t round = 0; !is_last && any_running(entrants, count); round++) {
+    progress_draw(&lab->bar);
+    is_last = is_last_round(entrants, count, budget, round);
+    json_t *ceilings = measure_ceilings(lab, on);
+    // Odd rounds go backwards, so that none always follows the same other.
+    for (size_t i = 0; i < count && !interrupted(); i++)
+      take_turn(&entrants[((size_t)round / 2 + (round % 2 ? count - 1 - i : i)) % count], ceilings, round, is_last);
+    json_decref(ceilings);
+  }
+  for (size_t i = 0; i < count; i++) entrant_release(&entrants[i]);
+}
+
+void contest_enlist(entrant *self) {
+  self->process = pool_worker(self->lab->pool, self->impl, self->on->origin->device);
+  const outcome status = self->process ? worker_open(self->process, NULL) : OUTCOME_SKIPPED;
+  if (status != OUTCOME_OK) entrant_stop(self, status);
+}
+
+// Stops the entrants that would not fit even alone. Gives whether the rest fit together.
+static bool admit(bench *lab, const problem *task, entrant *entrants, size_t count) {
+  // The rest of the machine, and what was not foreseen, need some too.
+  const double room = 0.9 * memory_headroom(&lab->memory);
+  double together = task->read_bytes;
+  for (size_t i = 0; i < count; i++) {
+    if (entrants[i].status != OUTCOME_OK) continue;
+    const double own = entrant_memory_bytes(&entrants[i]);
+    if (task->read_bytes + own <= room && !task->is_too_large) {
+      together += own;
+      continue;
+    }
+    error_set("it needs %.3g GB of memory, and %.3g GB is free", (task->read_bytes + own) / 1e9, room / 1e9);
+    entrant_stop(&entrants[i], OUTCOME_OUT_OF_MEMORY);
+  }
+  return together <= room;
+}
+
+// Gives the inputs and each entrant's outputs their places. Entrants that do not run `together` share one.
+static bool lay_out(bench *lab, trial *on, entrant *entrants, size_t count, bool together) {
+  const size_t input_bytes = whole_pages(on->task->input_span + 1), output_bytes = whole_pages(on->task->output_span);
+  size_t placed = 0;
+  for (size_t i = 0; i < count; i++) {
+    if (entrants[i].status != OUTCOME_OK) continue;
+    entrants[i].output_offset = input_bytes + (together ? placed : 0) * output_bytes;
+    entrants[i].is_interleaved = together;
+    placed++;
+  }
+  if (!shared_memory_resize(&lab->memory, input_bytes + (together ? placed : 1) * output_bytes)) {
+    for (size_t i = 0; i < count; i++) entrant_stop(&entrants[i], OUTCOME_OUT_OF_MEMORY);
+    return false;
+  }
+  trial_fill(on, lab, 0);
+  return true;
+}
+
+json_t *contest_run(bench *lab, const lineup *field, json_t *values) {
+  trial on;
+  trial_open(&on, field->origin, values);
+  entrant *entrants = allocate(field->count, sizeof *entrants);
+  for (size_t i = 0; i < field->count; i++) {
+    entrant_open(&entrants[i], lab, &on, &field->impls[i]);
+    contest_enlist(&entrants[i]);
+  }
+  const bool together = admit(lab, on.task, entrants, field->count);
+  if (any_running(entrants, field->count) && lay_out(lab, &on, entrants, field->count, together)) {
+    const size_t heat = together ? field->count : 1;
+    for (size_t first = 0; first < field->count; first += heat) run_heat(lab, &on, entrants + first, heat);
+  }
+
+  json_t *records = json_array();
+  for (size_t i = 0; i < field->count; i++) {
+    json_array_append_new(records, entrant_record(&entrants[i]));
+    entrant_close(&entrants[i]);
+  }
+  free(entrants);
+  trial_close(&on);
+  return records;
+}
+
+double contest_record_seconds(const bench *lab, const problem *task, time_budget budget) {
+  // Round figures for a core of the last ten years, and for filling and checking memory.
+  const double flops_per_second = 40e9 * (double)lab->host.threads, bytes = task->read_bytes + task->written_bytes;
+  const double call = fmax(fmax(task->flops / flops_per_second, bytes / 15e9), SAMPLE_SECONDS);
+  const double overhead = 0.005 * (double)planned_rounds(budget) + bytes / 1e9;
+  const double warm_up = budget.warmup >= 0 ? (double)budget.warmup * call : call + budget.seconds / 20;
+  if (budget.iterations > 0) return overhead + warm_up + (double)budget.iterations * call;
+  const double least = fmax(LEAST_ROUNDS * call, fmin(ENOUGH_ROUNDS * call, 6 * budget.seconds));
+  return overhead + warm_up + fmax(fmin(budget.seconds, MOST_ROUNDS * MOST_SAMPLES_IN_A_TURN * call), least);
+}
+
+json_t *contest_estimate(bench *lab, const lineup *field, json_t *values) {
+  trial on;
+  trial_open(&on, field->origin, values);
+  json_t *records = json_array();
+  for (size_t i = 0; i < field->count; i++) {
+    entrant planned;
+    entrant_open(&planned, lab, &on, &field->impls[i]);
+    json_t *record = entrant_record(&planned);
+    const double seconds = contest_record_seconds(lab, on.task, field->origin->budget);
+    const double bytes = on.task->read_bytes + entrant_memory_bytes(&planned);
+    json_object_set_new(record, "status", json_null());
+    json_object_set_new(record, "estimated_seconds", number_or_null(seconds));
+    json_object_set_new(record, "estimated_memory_bytes", bytes < 0x1p62 ? json_integer((json_int_t)bytes) : json_real(bytes));
+    json_array_append_new(records, record);
+    entrant_close(&planned);
+  }
+  trial_close(&on);
+  return records;
+}

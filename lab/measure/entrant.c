@@ -1,0 +1,225 @@
+// Leads one implementation through a case.
+#include "measure/entrant.h"
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "measure/energy.h"
+#include "reference/accuracy.h"
+#include "reference/random.h"
+#include "results/record.h"
+#include "workloads/staging.h"
+#include "workloads/views.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+// A turn starts with untimed calls, which wake the threads and take the caches back. Against a longer call than this,
+// neither matters.
+static const double LEAD_IN_SECONDS = 0.001, LONGEST_CALL_WITH_LEAD_IN = 0.02;
+
+void trial_open(trial *self, const experiment *origin, json_t *values) {
+  *self = (trial){.origin = origin, .task = problem_create(origin->work, values)};
+}
+
+void trial_close(trial *self) {
+  expectation_destroy(self->expected);
+  problem_destroy(self->task);
+}
+
+void trial_fill(trial *self, bench *lab, size_t offset) {
+  problem *task = self->task;
+  self->input_offset = offset;
+  problem_place(task, lab->memory.data + offset, NULL);
+  ref_random seeds = {.seed = (uint64_t)lab->settings.seed};
+  for (int i = 0; i < task->operand_count; i++) {
+    const operand *item = &task->operands[i];
+    if (item->is_output) continue;
+    const uint64_t seed = ref_random_bits(&seeds);
+    if (item->tensor.dtype != ANYDIM_BOOL) {
+      ref_fill_normal(&item->tensor, seed, 0, item->spread);
+      continue;
+    }
+    ref_random random = {.seed = seed};
+    const size_t count = (size_t)view_elements(&item->tensor);
+    for (size_t j = 0; j < count; j++) ((uint8_t *)item->tensor.data)[j] = ref_random_chance(&random, 0.9);
+  }
+  if (task->work->adjust_inputs) task->work->adjust_inputs(task);
+  expectation_destroy(self->expected);
+  self->expected = expectation_create(task);
+}
+
+static bool is_torch_math(const implementation *impl) { return strcmp(impl->name, "torch:math") == 0; }
+
+static double error_bound(const entrant *self) {
+  const problem *task = self->on->task;
+  const implementation *impl = self->impl;
+  const anydim_dtype dtype = case_dtype(task->values);
+  // Nothing is known of what a user's kernel keeps in 16 bits, so it gets what PyTorch gets.
+  const bool rounds = impl->variant ? workload_variant(task->work, impl->variant)->rounds_between_kernels
+                                    : task->work->torch_is_unfused || is_torch_math(impl);
+  const bool is_loose = task->has_gradients || (rounds && dtype != ANYDIM_F32);
+  return self->lab->settings.tolerance * (is_loose ? ref_loose_bound(dtype) : ref_bound(dtype));
+}
+
+void entrant_open(entrant *self, bench *lab, const trial *on, const implementation *impl) {
+  *self = (entrant){.lab = lab, .on = on, .impl = impl, .error = NAN, .is_interleaved = true};
+  self->error_bound = error_bound(self);
+  self->times_ms = json_array();
+  self->host_ms = json_array();
+  self->rounds = json_array();
+}
+
+void entrant_release(entrant *self) {
+  if (!self->process) return;
+  worker_release(self->process);
+  const char *printed = worker_first_output(self->process);
+  if (printed && self->status == OUTCOME_OK) {
+    progress_hide(&self->lab->bar);
+    warning("%s printed: %.*s", self->impl->label, (int)strcspn(printed, "\n"), printed);
+  }
+  self->process = NULL;
+}
+
+void entrant_close(entrant *self) {
+  entrant_release(self);
+  free(self->reason);
+  json_decref(self->prepared);
+  json_decref(self->times_ms);
+  json_decref(self->host_ms);
+  json_decref(self->rounds);
+}
+
+void entrant_stop(entrant *self, outcome status) {
+  if (self->status != OUTCOME_OK) return;
+  self->status = status;
+  text_buffer reason = {0};
+  text_add_utf8(&reason, error_message(), strlen(error_message()));
+  self->reason = text_take(&reason);
+  if (self->process) worker_pause(self->process);
+}
+
+double entrant_memory_bytes(const entrant *self) {
+  const problem *task = self->on->task;
+  const implementation *impl = self->impl;
+  if (task->is_too_large) return task->written_bytes;
+  // What Python will need is judged by the variant that is most like it. It allocates its results, too.
+  const bool is_unfused = task->work->torch_is_unfused || is_torch_math(impl);
+  const char *like = impl->variant ? impl->variant : is_unfused ? task->work->baseline : "anydim";
+  program *calls = program_create(self->lab->context, true);
+  staging_build(calls, task, workload_variant(task->work, impl->kind == IMPLEMENTATION_BLAS ? "anydim" : like));
+  const program_cost cost = program_count(calls);
+  program_destroy(calls);
+  return (impl->variant ? 1 : 2) * (cost.memory_bytes + task->written_bytes) + cost.stored_bytes +
+         (double)bench_flush_bytes(self->lab, self->on->origin->device);
+}
+
+// Takes over `request`. NULL if the entrant has stopped, now or before.
+static const json_t *ask(entrant *self, const char *op, json_t *request) {
+  if (self->status != OUTCOME_OK) {
+    json_decref(request);
+    return NULL;
+  }
+  json_object_set_new(request, "op", json_string(op));
+  json_object_set_new(request, "slot", json_integer(self->slot));
+  const json_t *reply = NULL;
+  const outcome status = worker_ask(self->process, request, &reply);
+  if (status != OUTCOME_OK) entrant_stop(self, status);
+  return status == OUTCOME_OK ? reply : NULL;
+}
+
+static json_t *describe_layout(const anydim_tensor *tensor) {
+  if (!tensor->dtype) return json_null();
+  json_t *shape = json_array(), *strides = json_array();
+  for (int i = 0; i < tensor->rank; i++) {
+    json_array_append_new(shape, json_integer(tensor->shape[i]));
+    json_array_append_new(strides, json_integer(tensor->strides[i]));
+  }
+  return json_pack("{ss so so}", "dtype", anydim_dtype_name(tensor->dtype), "shape", shape, "strides", strides);
+}
+
+// A region is never empty, since that cannot be mapped.
+static json_t *describe_region(size_t offset, size_t bytes) {
+  return json_pack("{sI sI}", "offset", (json_int_t)offset, "bytes", (json_int_t)(bytes ? bytes : 1));
+}
+
+static json_t *describe_problem(const entrant *self) {
+  const problem *task = self->on->task;
+  json_t *operands = json_array();
+  for (int i = 0; i < task->operand_count; i++) {
+    const operand *item = &task->operands[i];
+    json_array_append_new(operands, json_pack("{ss si sb sI so so}", "name", item->name, "part", item->part,
+                                              "is_output", item->is_output, "offset", (json_int_t)item->offset, "layout",
+                                              describe_layout(&item->tensor), "padded", describe_layout(&item->padded)));
+  }
+  return json_pack("{ss sO so so so so?}", "workload", task->work->name, "case", task->values, "operands", operands,
+                   "inputs", describe_region(self->on->input_offset, task->input_span), "outputs",
+                   describe_region(self->output_offset, task->output_span), "headroom_bytes",
+                   number_or_null(memory_headroom(&self->lab->memory) - (double)self->lab->memory.bytes));
+}
+
+static char *outputs_of(const entrant *self) { return self->lab->memory.data + self->output_offset; }
+
+static void check(entrant *self) {
+  if (!ask(self, "fetch", json_object())) return;
+  double error;
+  const bool is_right = expectation_check(self->on->expected, outputs_of(self), self->error_bound, &error);
+  self->error = fmax(self->error, error);
+  if (!is_right) entrant_stop(self, OUTCOME_WRONG);
+}
+
+static void warm_up(entrant *self, time_budget budget) {
+  // The first call has been made. One that took longer than the whole budget has to be warm-up enough.
+  const bool is_fixed = budget.warmup >= 0;
+  const int64_t calls = is_fixed ? budget.warmup - 1 : self->call_seconds < budget.seconds;
+  if (calls < 1) return;
+  const double seconds = is_fixed ? 0 : fmin(budget.seconds / 20, 0.25);
+  const json_t *reply = ask(self, "time", json_pack("{sI sf}", "warm_calls", (json_int_t)calls, "warm_seconds", seconds));
+  if (reply) self->call_seconds = field_number(reply, "call_seconds");
+}
+
+void entrant_prepare(entrant *self, time_budget budget, double sample_seconds) {
+  if (self->status != OUTCOME_OK) return;
+  outputs_poison(self->on->task, outputs_of(self));
+  const json_t *reply = ask(self, "prepare", describe_problem(self));
+  if (!reply) return;
+  self->prepared = json_deep_copy(reply);
+  self->call_seconds = field_number(reply, "call_seconds");
+  const double start = clock_seconds();
+  check(self);
+  self->checking_seconds = clock_seconds() - start;
+  warm_up(self, budget);
+  worker_pause(self->process);
+
+  // The second call of a batch would find the caches warm.
+  const bool is_cold = bench_flush_bytes(self->lab, self->on->origin->device) > 0;
+  self->call_seconds = fmax(self->call_seconds, 1e-9);
+  self->calls_per_sample = is_cold ? 1 : (int64_t)ceil(sample_seconds / self->call_seconds);
+}
+
+void entrant_take_turn(entrant *self, int64_t samples, bool checked) {
+  if (self->status != OUTCOME_OK) return;
+  if (checked) outputs_poison(self->on->task, outputs_of(self));
+  const size_t flush_bytes = bench_flush_bytes(self->lab, self->on->origin->device);
+  const bool leads_in = self->call_seconds < LONGEST_CALL_WITH_LEAD_IN && !flush_bytes;
+  json_t *request = json_pack("{sI sI sI si sf}", "samples", (json_int_t)samples, "calls_per_sample",
+                              (json_int_t)self->calls_per_sample, "flush_bytes", (json_int_t)flush_bytes, "warm_calls",
+                              leads_in, "warm_seconds", leads_in ? LEAD_IN_SECONDS : 0.0);
+
+  const energy_reading before = energy_read(POWERCAP_FOLDER);
+  const double start = clock_seconds();
+  const json_t *reply = ask(self, "time", request);
+  const double seconds = clock_seconds() - start;
+  const energy_reading after = energy_read(POWERCAP_FOLDER);
+  if (!reply) return;
+
+  json_t *times = json_object_get(reply, "times_ms");
+  json_array_extend(self->times_ms, times);
+  json_array_extend(self->host_ms, json_object_get(reply, "host_ms"));
+  // With cold caches the flushes are counted here too, so that turns keep to their time.
+  self->call_seconds = flush_bytes ? seconds / (double)samples : json_number_value(json_array_get(times, (size_t)samples - 1)) / 1e3;
+  self->joules += flush_bytes ? NAN : energy_joules_between(&before, &after);
+  self->metered_calls += field_number(reply, "calls");
+  self->timed_seconds += seconds;
+  if (checked) check(self);
+}

@@ -1,0 +1,284 @@
+// Walks a plan: checks it, measures the cases that are still to do, and then tests the suspects.
+#include "measure/runner.h"
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "measure/confirm.h"
+#include "results/record.h"
+#include "workers/interrupt.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct runner {
+  const run_plan *plan;
+  bench lab;
+  lineup *lineups;  // one for each experiment
+  json_t *finished; // the identities of the plan's finished records, as keys
+};
+
+static json_t *default_names(runner *self, const workload *work) {
+  json_t *names = json_pack("[s]", "anydim");
+  if (work->baseline) json_array_append_new(names, json_string(work->baseline));
+  if (pool_has_torch(self->lab.pool)) json_array_append_new(names, json_string("torch"));
+  return names;
+}
+
+// Whether it is installed. A library or a user's function is known to be there only once a worker has loaded it.
+static bool is_there(runner *self, const implementation *impl, const char *device) {
+  worker *process = pool_worker(self->lab.pool, impl, device);
+  const bool is_certain = impl->kind == IMPLEMENTATION_BUILT_IN || impl->kind == IMPLEMENTATION_TORCH;
+  if (process && (is_certain || worker_open(process, NULL) == OUTCOME_OK)) return true;
+  return error_set("cannot use %s: %s", impl->name, error_message());
+}
+
+static bool add_to_lineup(runner *self, lineup *field, const char *text, bool is_required) {
+  implementation *impl = &field->impls[field->count++];
+  if (!implementation_parse(text, impl) || !implementation_fits(impl, field->origin->work)) return false;
+  for (const implementation *other = field->impls; other < impl; other++)
+    if (strcmp(other->label, impl->label) == 0)
+      return error_set("two implementations are called '%s': give one a label, as in other=%s", impl->label, impl->name);
+  return !is_required || is_there(self, impl, field->origin->device);
+}
+
+static bool read_lineup(runner *self, const experiment *origin, lineup *field) {
+  anydim_context *context = NULL;
+  if (anydim_context_create(origin->device, NULL, &context) != ANYDIM_OK) return error_set("%s", anydim_last_error());
+  anydim_context_destroy(context);
+
+  const bool is_named = json_array_size(origin->impls) > 0;
+  json_t *names = is_named ? json_incref(origin->impls) : default_names(self, origin->work);
+  *field = (lineup){origin, allocate(json_array_size(names), sizeof(implementation)), 0};
+  bool ok = true;
+  for (size_t i = 0; ok && i < json_array_size(names); i++)
+    ok = add_to_lineup(self, field, json_string_value(json_array_get(names, i)), is_named && origin->impls_required);
+  json_decref(names);
+  return ok;
+}
+
+// A profiler that is not there would otherwise fail every record in turn.
+static bool can_wrap(runner *self) {
+  if (!self->plan->settings.wrap || self->plan->experiment_count == 0) return true;
+  const lineup *first = &self->lineups[0];
+  worker *process = pool_worker(self->lab.pool, &first->impls[0], first->origin->device);
+  if (!process || worker_open(process, NULL) != OUTCOME_FAILED) return true;
+  return error_set("cannot start a worker under --wrap '%s': %s", self->plan->settings.wrap, error_message());
+}
+
+runner *runner_create(const run_plan *plan) {
+  runner *self = allocate(1, sizeof *self);
+  self->plan = plan;
+  self->lineups = allocate(plan->experiment_count, sizeof(lineup));
+  self->finished = json_object();
+  for (size_t i = 0; i < json_array_size(plan->finished); i++) {
+    const json_t *record = json_array_get(plan->finished, i);
+    if (field_is(record, "phase", "confirm")) continue;
+    char *identity = record_identity(record);
+    json_object_set_new_nocheck(self->finished, identity, json_true());
+    free(identity);
+  }
+
+  bool ok = bench_open(&self->lab, &plan->settings);
+  // A user who names an interpreter expects PyTorch to be measured.
+  ok = ok && (!plan->settings.python || pool_has_torch(self->lab.pool));
+  for (size_t i = 0; ok && i < plan->experiment_count; i++)
+    ok = read_lineup(self, &plan->experiments[i], &self->lineups[i]);
+  if (ok && can_wrap(self)) return self;
+  runner_destroy(self);
+  return NULL;
+}
+
+void runner_destroy(runner *self) {
+  if (!self) return;
+  bench_close(&self->lab);
+  for (size_t i = 0; i < self->plan->experiment_count; i++) {
+    for (size_t j = 0; j < self->lineups[i].count; j++) implementation_free(&self->lineups[i].impls[j]);
+    free(self->lineups[i].impls);
+  }
+  free(self->lineups);
+  json_decref(self->finished);
+  free(self);
+}
+
+static void describe_peer(bench *lab, const implementation *impl, const char *device, json_t *peers) {
+  const char *name = impl->variant ? impl->name : "torch";
+  if (impl->kind == IMPLEMENTATION_BUILT_IN || json_object_get(peers, name)) return;
+  worker *process = pool_worker(lab->pool, impl, device);
+  const json_t *opened = NULL;
+  if (process && worker_open(process, &opened) == OUTCOME_OK)
+    json_object_set_new(peers, name, json_deep_copy(json_object_get(opened, "peer")));
+}
+
+json_t *runner_peers(runner *self) {
+  json_t *peers = json_object();
+  for (const lineup *field = self->lineups; field < self->lineups + self->plan->experiment_count; field++)
+    for (size_t i = 0; i < field->count; i++) describe_peer(&self->lab, &field->impls[i], field->origin->device, peers);
+  return peers;
+}
+
+json_t *runner_installed_peers(const run_settings *settings) {
+  static const char *const NAMES[] = {"torch", "blas:mkl", "blas:openblas", "blas:blis", "blas:onednn"};
+  json_t *peers = json_object();
+  bench lab;
+  const bool ok = bench_open(&lab, settings);
+  for (size_t i = 0; ok && i < COUNT_OF(NAMES); i++) {
+    implementation impl;
+    if (implementation_parse(NAMES[i], &impl)) describe_peer(&lab, &impl, "cpu", peers);
+    implementation_free(&impl);
+  }
+  bench_close(&lab);
+  return peers;
+}
+
+// A case that lacks any record is measured again whole, since a speed-up needs rounds in common.
+static bool is_finished(const runner *self, const lineup *field, const json_t *values) {
+  const experiment *origin = field->origin;
+  if (json_object_size(self->finished) == 0) return false;
+  json_t *record = json_pack("{ss ss ss}", "experiment", origin->name, "workload", origin->work->name, "device", origin->device);
+  bool has_all = true;
+  for (size_t i = 0; has_all && i < field->count; i++) {
+    char *identity = record_key(record, values, field->impls[i].label);
+    has_all = json_object_get(self->finished, identity) != NULL;
+    free(identity);
+  }
+  json_decref(record);
+  return has_all;
+}
+
+typedef struct cursor {
+  size_t experiment, next_case;
+  const lineup *field;
+  json_t *values;
+} cursor;
+
+// Moves to the next case that is still to be measured. Start from a zeroed cursor.
+static bool next_case(const runner *self, cursor *at) {
+  for (; at->experiment < self->plan->experiment_count; at->experiment++, at->next_case = 0) {
+    at->field = &self->lineups[at->experiment];
+    while ((at->values = json_array_get(at->field->origin->cases, at->next_case++)))
+      if (!is_finished(self, at->field, at->values)) return true;
+  }
+  return false;
+}
+
+bool runner_estimate(runner *self, record_sink *sink, void *user_data) {
+  bool ok = true;
+  for (cursor at = {0}; ok && next_case(self, &at);) {
+    json_t *records = contest_estimate(&self->lab, at.field, at.values);
+    ok = sink(user_data, records);
+    json_decref(records);
+  }
+  return ok;
+}
+
+static double planned_seconds(const runner *self, const cursor *at) {
+  const experiment *origin = at->field->origin;
+  problem *task = problem_create(origin->work, at->values);
+  const bool fits = task->read_bytes + task->written_bytes < 1e12;
+  const double seconds = fits ? contest_record_seconds(&self->lab, task, origin->budget) : 0;
+  problem_destroy(task);
+  return seconds * (double)at->field->count;
+}
+
+static void begin_step(runner *self, double seconds, const char *title, const workload *work, const json_t *values) {
+  text_buffer label = {0};
+  text_add(&label, title);
+  json_t *brief = workload_abbreviate(work, values), *value;
+  const char *name;
+  json_object_foreach (brief, name, value) {
+    char *text = axis_format(value);
+    text_printf(&label, " %s=%s", name, text);
+    free(text);
+  }
+  progress_step(&self->lab.bar, seconds, text_string(&label));
+  json_decref(brief);
+  text_free(&label);
+}
+
+// Takes over `records`. Those that an interrupt cut short are dropped, and so are left for --resume.
+static exit_status deliver(runner *self, json_t *records, record_sink *sink, void *user_data) {
+  progress_hide(&self->lab.bar);
+  const exit_status status = interrupted() ? STATUS_INTERRUPTED : sink(user_data, records) ? STATUS_DONE : STATUS_FAILED;
+  json_decref(records);
+  return status;
+}
+
+// Adds the new records to `all`, unless that is NULL.
+static exit_status measure_cases(runner *self, json_t *all, record_sink *sink, void *user_data) {
+  size_t count = 0;
+  double seconds = 0;
+  for (cursor at = {0}; next_case(self, &at); count++) seconds += planned_seconds(self, &at);
+  progress_start(&self->lab.bar, count, seconds);
+
+  exit_status status = STATUS_DONE;
+  for (cursor at = {0}; status == STATUS_DONE && next_case(self, &at);) {
+    begin_step(self, planned_seconds(self, &at), at.field->origin->name, at.field->origin->work, at.values);
+    json_t *records = contest_run(&self->lab, at.field, at.values);
+    if (all) json_array_extend(all, records);
+    status = deliver(self, records, sink, user_data);
+  }
+  return status;
+}
+
+static bool has_case(const experiment *origin, const json_t *values) {
+  for (size_t i = 0; i < json_array_size(origin->cases); i++)
+    if (json_equal(json_array_get(origin->cases, i), values)) return true;
+  return false;
+}
+
+// The implementation of a record, and its experiment. NULL if the plan has no such record: it is another shard's.
+static const implementation *find_source(const runner *self, const json_t *record, const experiment **origin) {
+  for (const lineup *field = self->lineups; field < self->lineups + self->plan->experiment_count; field++) {
+    *origin = field->origin;
+    if (!field_is(record, "experiment", field->origin->name) || !field_is(record, "device", field->origin->device) ||
+        !field_is(record, "workload", field->origin->work->name) || !has_case(*origin, json_object_get(record, "case")))
+      continue;
+    for (size_t i = 0; i < field->count; i++)
+      if (field_is(record, "impl", field->impls[i].label)) return &field->impls[i];
+  }
+  return NULL;
+}
+
+static exit_status test_suspects(runner *self, const json_t *records, record_sink *sink, void *user_data) {
+  size_t count = 0;
+  suspect *suspects = suspects_find(records, &count);
+  double seconds = 0;
+  for (size_t i = 0; i < count; i++) seconds += confirm_seconds(&suspects[i]);
+  progress_start(&self->lab.bar, count, seconds);
+
+  exit_status status = STATUS_DONE;
+  for (const suspect *which = suspects; status == STATUS_DONE && which < suspects + count; which++) {
+    const experiment *origin = NULL;
+    const implementation *impl = find_source(self, which->record, &origin);
+    if (!impl) continue;
+    char *title = string_format("testing a suspect: %s", impl->label);
+    begin_step(self, confirm_seconds(which), title, origin->work, json_object_get(which->record, "case"));
+    free(title);
+    json_t *record = confirm_suspect(&self->lab, origin, impl, which);
+    progress_hide(&self->lab.bar);
+    if (record || interrupted())
+      status = deliver(self, json_pack("[o?]", record), sink, user_data);
+    else
+      warning("a suspect of %s in %s stays untested: %s", impl->label, origin->name, error_message());
+  }
+  free(suspects);
+  return status;
+}
+
+exit_status runner_run_cases(runner *self, record_sink *sink, void *user_data) {
+  interrupts_catch();
+  const exit_status status = measure_cases(self, NULL, sink, user_data);
+  interrupts_restore();
+  return status;
+}
+
+exit_status runner_run(runner *self, record_sink *sink, void *user_data) {
+  json_t *all = json_array();
+  if (self->plan->finished) json_array_extend(all, (json_t *)self->plan->finished);
+  interrupts_catch();
+  exit_status status = measure_cases(self, all, sink, user_data);
+  if (status == STATUS_DONE) status = test_suspects(self, all, sink, user_data);
+  interrupts_restore();
+  json_decref(all);
+  return status;
+}

@@ -1,0 +1,33 @@
+// The library's operations, as calls of a program. Each checks its arguments now, and keeps a copy of them.
+#ifndef LAB_WORKLOADS_CALLS_H
+#define LAB_WORKLOADS_CALLS_H
+
+#include "workloads/program.h"
+
+// More than one problem makes a grouped call.
+void program_attention(program *calls, const anydim_attention_args *problems, int count);
+void program_gemm(program *calls, const anydim_gemm_args *problems, int count);
+
+void program_attention_backward(program *calls, anydim_attention_backward_args args);
+
+// Along the last axis.
+void program_softmax(program *calls, anydim_tensor x, anydim_tensor out);
+void program_sum(program *calls, anydim_tensor x, anydim_tensor out);
+
+// What an expression's names stand for. A list of these ends with a NULL name.
+typedef struct binding {
+  const char *name;
+  anydim_tensor tensor;
+} binding;
+
+#define BINDINGS(...) ((const binding[]){__VA_ARGS__, {0}})
+
+void program_evaluate(program *calls, anydim_tensor out, const char *text, anydim_fusion fusion, const binding *names);
+
+// Gives a product an epilogue. The one name that is not bound stands for the product.
+void program_set_epilogue(program *calls, anydim_gemm_args *product, const char *text, const binding *names);
+
+// The arguments of d = a·b.
+anydim_gemm_args product_of(anydim_tensor a, anydim_tensor b, anydim_tensor d);
+
+#endif

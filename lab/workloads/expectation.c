@@ -1,0 +1,241 @@
+// Chooses the rows to check, and checks them.
+#include "workloads/expectation.h"
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "reference/accuracy.h"
+#include "reference/element.h"
+#include "reference/random.h"
+#include "workloads/views.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+  LEAST_ROWS = 16,
+  MOST_ROWS = 96,
+  WHOLE_ROW_WIDTH = 1024, // wider rows are checked in pieces
+  PIECE_WIDTH = 256,
+  MOST_PIECES_OF_A_ROW = 32,
+  MOST_QUESTIONS = 16, // to the oracle, about NaNs and infinities outside the sample
+};
+
+// What the oracle does in some tens of milliseconds.
+static const double WORK_FOR_AN_OUTPUT = 2e7;
+
+// A NaN in f16, in bf16 and, twice over, in f32, that no arithmetic produces.
+static const uint16_t POISON = 0x7fa5;
+
+typedef struct piece {
+  int64_t row, first;
+  double *values, squared_terms;
+} piece;
+
+typedef struct sample {
+  const operand *output;
+  oracle source;
+  int64_t width; // of each piece
+  piece *pieces;
+  int64_t piece_count;
+} sample;
+
+typedef struct possession {
+  void *object;
+  void (*release)(void *object);
+} possession;
+
+struct expectation {
+  const problem *task;
+  sample *samples;
+  possession *possessions;
+  size_t sample_count, possession_count;
+};
+
+expectation *expectation_create(const problem *task) {
+  expectation *expected = allocate(1, sizeof *expected);
+  expected->task = task;
+  task->work->expect(task, expected);
+  return expected;
+}
+
+void expectation_destroy(expectation *expected) {
+  if (!expected) return;
+  for (size_t i = 0; i < expected->sample_count; i++) {
+    for (int64_t j = 0; j < expected->samples[i].piece_count; j++) free(expected->samples[i].pieces[j].values);
+    free(expected->samples[i].pieces);
+  }
+  for (size_t i = 0; i < expected->possession_count; i++)
+    expected->possessions[i].release(expected->possessions[i].object);
+  free(expected->possessions);
+  free(expected->samples);
+  free(expected);
+}
+
+void *expectation_own(expectation *expected, void *object, void (*release)(void *object)) {
+  expected->possessions = reallocate(expected->possessions, expected->possession_count + 1, sizeof(possession));
+  expected->possessions[expected->possession_count++] = (possession){object, release};
+  return object;
+}
+
+// The piece of a row that holds `column`. The last piece reaches back, so that all are of one width.
+static piece compute_piece(const sample *rows, int64_t row, int64_t column) {
+  const int64_t last_first = ref_row_width(&rows->output->tensor) - rows->width, first = column - column % rows->width;
+  piece result = {row, first < last_first ? first : last_first, allocate((size_t)rows->width, sizeof(double)), 0};
+  result.squared_terms =
+      rows->source.compute(rows->output, rows->source.state, (row_piece){row, result.first, rows->width}, result.values);
+  return result;
+}
+
+static void add_piece(sample *rows, int64_t row, int64_t column) {
+  rows->pieces = reallocate(rows->pieces, (size_t)rows->piece_count + 1, sizeof(piece));
+  rows->pieces[rows->piece_count++] = compute_piece(rows, row, column);
+}
+
+static void add_across_row(sample *rows, int64_t row) {
+  const int64_t pieces = (ref_row_width(&rows->output->tensor) + rows->width - 1) / rows->width;
+  const int64_t count = pieces < MOST_PIECES_OF_A_ROW ? pieces : MOST_PIECES_OF_A_ROW;
+  for (int64_t i = 0; i < count; i++) add_piece(rows, row, (i ? i * (pieces - 1) / (count - 1) : 0) * rows->width);
+}
+
+// The `index`th row worth checking in a matrix of that height. For each likely tile, these are the rows on either side
+// of where the last tile starts, and of where the first ends. Random ones come between.
+static int64_t telling_row(int64_t index, int64_t height, ref_random *random) {
+  static const int64_t TILES[] = {64, 16, 6, 256, 32, 128, 8, 24, 48, 4, 96, 192, 14, 512};
+  enum { EDGES = 4 };
+  const size_t tile = (size_t)(index / (EDGES + 1));
+  const int64_t edge = index % (EDGES + 1);
+  if (edge == EDGES || tile >= COUNT_OF(TILES) || TILES[tile] >= height) return ref_random_between(random, 0, height - 1);
+  return (edge < 2 ? (height - 1) / TILES[tile] * TILES[tile] : TILES[tile]) - edge % 2;
+}
+
+void expectation_sample(expectation *expected, const operand *output, oracle source) {
+  const anydim_tensor *tensor = &output->tensor;
+  const int64_t width = ref_row_width(tensor), all_rows = ref_row_count(tensor);
+  const int64_t height = tensor->rank < 2 ? 1 : tensor->shape[tensor->rank - 2];
+  const int64_t first_row = source.keeps_to_last_matrix ? all_rows - height : 0;
+  sample rows = {.output = output, .source = source, .width = width <= WHOLE_ROW_WIDTH ? width : PIECE_WIDTH};
+  const double affordable = WORK_FOR_AN_OUTPUT / (source.work_per_element * (double)rows.width);
+  const int64_t count = (int64_t)fmin(fmax(affordable, LEAST_ROWS), MOST_ROWS);
+
+  if (all_rows - first_row <= count && rows.width == width) {
+    for (int64_t row = first_row; row < all_rows; row++) add_piece(&rows, row, 0);
+  } else {
+    add_across_row(&rows, all_rows - 1);
+    if (first_row < all_rows - 1) add_across_row(&rows, first_row);
+    ref_random random = {.seed = (uint64_t)all_rows};
+    for (int64_t i = 0; i < count - 2; i++) {
+      const int64_t matrix = ref_random_between(&random, first_row / height, all_rows / height - 1);
+      const int64_t row = matrix * height + telling_row(i, height, &random);
+      add_piece(&rows, row, ref_random_between(&random, 0, width - 1));
+    }
+  }
+  expected->samples = reallocate(expected->samples, expected->sample_count + 1, sizeof(sample));
+  expected->samples[expected->sample_count++] = rows;
+}
+
+void outputs_poison(const problem *task, char *outputs) {
+  uint16_t *halves = (uint16_t *)(void *)outputs;
+  const size_t count = task->output_span / sizeof *halves;
+  for (size_t i = 0; i < count; i++) halves[i] = POISON;
+}
+
+static ref_row_norms compare_piece(const anydim_tensor *got, const sample *rows, const piece *want) {
+  const anydim_tensor columns = view_slice(*got, got->rank - 1, want->first, rows->width);
+  return ref_compare_row(&columns, want->row, want->values, want->squared_terms);
+}
+
+// "out[0, 3, 127]", for a row; with the column too unless that is negative. To be freed.
+static char *name_place(const problem *task, const operand *output, int64_t row, int64_t column) {
+  const anydim_tensor *tensor = &output->tensor;
+  text_buffer text = {0};
+  text_printf(&text, "%s[", output->name);
+  int64_t rows_below = ref_row_count(tensor);
+  for (int i = 0; i < tensor->rank - 1; i++) {
+    rows_below /= tensor->shape[i];
+    text_printf(&text, "%" PRId64 ", ", row / rows_below % tensor->shape[i]);
+  }
+  if (column < 0)
+    text_add(&text, ":]");
+  else
+    text_printf(&text, "%" PRId64 "]", column);
+  if (task->part_count > 1) text_printf(&text, " of group %d", output->part + 1);
+  return text_take(&text);
+}
+
+// The offset of the first element from `start` on whose exponent is all ones, or `count`.
+static int64_t find_not_finite(const anydim_tensor *got, int64_t start, int64_t count) {
+  // In f32 the exponent lies in the upper half, as in bf16; so all three are searched as halves, a block at a time.
+  enum { BLOCK = 256 };
+  const int64_t halves_each = got->dtype == ANYDIM_F32 ? 2 : 1;
+  const uint16_t exponent = got->dtype == ANYDIM_F16 ? 0x7c00 : 0x7f80;
+  const uint16_t *upper = (const uint16_t *)got->data + halves_each - 1;
+  for (; start + BLOCK <= count; start += BLOCK) {
+    int found = 0;
+    if (halves_each == 2)
+      for (int64_t i = start; i < start + BLOCK; i++) found |= (upper[2 * i] & exponent) == exponent;
+    else
+      for (int64_t i = start; i < start + BLOCK; i++) found |= (upper[i] & exponent) == exponent;
+    if (found) break;
+  }
+  while (start < count && (upper[halves_each * start] & exponent) != exponent) start++;
+  return start;
+}
+
+static bool check_every_element(const problem *task, const sample *rows, const anydim_tensor *got) {
+  const int64_t count = (int64_t)view_elements(got), element_bytes = (int64_t)anydim_dtype_bytes(got->dtype);
+  const uint16_t poison[2] = {POISON, POISON};
+  int questions = 0;
+  for (int64_t at = 0; (at = find_not_finite(got, at, count)) < count; at++) {
+    bool is_wrong = memcmp((const char *)got->data + at * element_bytes, poison, (size_t)element_bytes) == 0;
+    const bool is_unwritten = is_wrong;
+    if (!is_unwritten && questions++ >= MOST_QUESTIONS) continue;
+
+    int64_t row = 0;
+    for (int i = 0; i < got->rank - 1; i++) row = row * got->shape[i] + at / got->strides[i] % got->shape[i];
+    const int64_t column = at / ref_column_stride(got) % ref_row_width(got);
+    if (!is_unwritten) {
+      const piece want = compute_piece(rows, row, column);
+      is_wrong = isinf(compare_piece(got, rows, &want).difference);
+      free(want.values);
+    }
+    if (!is_wrong) continue;
+    char *place = name_place(task, rows->output, row, column);
+    const char *value = isnan(ref_load(got->data, got->dtype, at)) ? "is NaN" : "is infinite";
+    error_set("%s %s", place, is_unwritten ? "was never written" : value);
+    free(place);
+    return false;
+  }
+  return true;
+}
+
+static bool check_sample(const problem *task, const sample *rows, const anydim_tensor *got, double bound,
+                         double *error) {
+  ref_row_norms *norms = allocate((size_t)rows->piece_count, sizeof *norms);
+  for (int64_t i = 0; i < rows->piece_count; i++) norms[i] = compare_piece(got, rows, &rows->pieces[i]);
+  int64_t worst = 0;
+  const double own_error = ref_worst_error(norms, rows->piece_count, &worst);
+  free(norms);
+  *error = fmax(*error, own_error);
+  if (own_error <= bound) return true;
+  char *place = name_place(task, rows->output, rows->pieces[worst].row, -1);
+  error_set("%s has an error of %.2g, over the bound of %.2g", place, own_error, bound);
+  free(place);
+  return false;
+}
+
+bool expectation_check(const expectation *expected, char *outputs, double bound, double *error) {
+  *error = 0;
+  for (size_t i = 0; i < expected->sample_count; i++) {
+    const sample *rows = &expected->samples[i];
+    anydim_tensor got = rows->output->tensor;
+    got.data = outputs + rows->output->offset;
+    if (!check_every_element(expected->task, rows, &got)) {
+      *error = INFINITY;
+      return false;
+    }
+    if (!check_sample(expected->task, rows, &got, bound, error)) return false;
+  }
+  return true;
+}

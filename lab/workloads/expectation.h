@@ -1,0 +1,42 @@
+// What a case's outputs should be: float64 answers for a sample of their rows, computed once and held against every
+// implementation.
+#ifndef LAB_WORKLOADS_EXPECTATION_H
+#define LAB_WORKLOADS_EXPECTATION_H
+
+#include "workloads/problem.h"
+
+typedef struct expectation expectation;
+
+// Columns first..first+width-1 of a row. A row of up to 1024 elements is always one piece.
+typedef struct row_piece {
+  int64_t row, first, width;
+} row_piece;
+
+// Computes a piece of an output. Gives the sum of the squares of the products that went into it, for ref_compare_row.
+typedef double row_oracle(const operand *output, void *state, row_piece piece, double *values);
+
+typedef struct oracle {
+  row_oracle *compute;
+  void *state;
+  double work_per_element; // multiply-adds or the like: costly rows are sampled more thinly
+  bool keeps_to_last_matrix; // the first row of each matrix is as costly as all of it, so sample just one
+} oracle;
+
+// Asks the workload, once the problem is placed and its inputs are filled. The problem must outlive the result.
+expectation *expectation_create(const problem *task);
+void expectation_destroy(expectation *expected);
+
+// For a workload's `expect`. Samples an output: its first and last rows, the edges of likely tiles, and some at random.
+void expectation_sample(expectation *expected, const operand *output, oracle source);
+
+// Has `release(object)` called when the expectation is destroyed, and gives `object`.
+void *expectation_own(expectation *expected, void *object, void (*release)(void *object));
+
+// Marks every element of the outputs, which lie at `outputs`, as not yet written. The mark is a NaN.
+void outputs_poison(const problem *task, char *outputs);
+
+// Checks all of the outputs for elements that are unwritten, or NaN or infinite against the oracle's word, and the
+// sampled rows against `bound`. Sets `*error` to the worst, which may be infinite. If they are wrong, says why.
+bool expectation_check(const expectation *expected, char *outputs, double bound, double *error);
+
+#endif

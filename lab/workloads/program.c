@@ -1,0 +1,166 @@
+// Keeps, counts and runs a list of calls.
+#include "workloads/program.h"
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "workloads/views.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+typedef struct call {
+  call_function *function;
+  const void *args;
+} call;
+
+typedef struct possession {
+  void *object;
+  void (*release)(void *object); // NULL for memory on the device
+} possession;
+
+struct program {
+  anydim_context *context;
+  bool is_dry;
+  anydim_status status;
+  char message[512];
+  program_phase phase;
+  call *lists[PHASE_FINISH + 1];
+  size_t lengths[PHASE_FINISH + 1];
+  possession *possessions;
+  size_t possession_count;
+  text_buffer kernels;
+  int64_t launches;
+  double buffer_bytes, stored_bytes, workspace_bytes;
+};
+
+program *program_create(anydim_context *context, bool dry) {
+  program *calls = allocate(1, sizeof *calls);
+  calls->context = context;
+  calls->is_dry = dry;
+  calls->phase = PHASE_TIMED;
+  return calls;
+}
+
+void program_destroy(program *calls) {
+  if (!calls) return;
+  while (calls->possession_count > 0) {
+    const possession owned = calls->possessions[--calls->possession_count];
+    if (owned.release)
+      owned.release(owned.object);
+    else
+      anydim_free(calls->context, owned.object);
+  }
+  for (size_t i = 0; i < COUNT_OF(calls->lists); i++) free(calls->lists[i]);
+  free(calls->possessions);
+  text_free(&calls->kernels);
+  free(calls);
+}
+
+anydim_context *program_context(const program *calls) { return calls->context; }
+
+anydim_status program_status(const program *calls) {
+  if (calls->status != ANYDIM_OK) error_set("%s", calls->message);
+  return calls->status;
+}
+
+bool program_will_run(const program *calls) { return !calls->is_dry && calls->status == ANYDIM_OK; }
+
+program_cost program_count(const program *calls) {
+  return (program_cost){.kernels = text_string(&calls->kernels),
+                        .launches = calls->launches,
+                        .memory_bytes = calls->buffer_bytes + calls->workspace_bytes,
+                        .stored_bytes = calls->stored_bytes};
+}
+
+anydim_status program_run(const program *calls, program_phase phase) {
+  for (size_t i = 0; i < calls->lengths[phase]; i++) {
+    const call *next = &calls->lists[phase][i];
+    const anydim_status status = next->function(calls->context, next->args);
+    if (status == ANYDIM_OK) continue;
+    error_set("%s", *anydim_last_error() ? anydim_last_error() : anydim_status_name(status));
+    return status;
+  }
+  return ANYDIM_OK;
+}
+
+void program_fail(program *calls, anydim_status status, const char *format, ...) {
+  if (calls->status != ANYDIM_OK) return;
+  calls->status = status;
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(calls->message, sizeof calls->message, format, arguments);
+  va_end(arguments);
+}
+
+bool program_check(program *calls, anydim_status status) {
+  if (status != ANYDIM_OK) program_fail(calls, status, "%s", anydim_last_error());
+  return calls->status == ANYDIM_OK;
+}
+
+program_phase program_enter(program *calls, program_phase phase) {
+  const program_phase previous = calls->phase;
+  calls->phase = phase;
+  return previous;
+}
+
+void program_own(program *calls, void *object, void (*release)(void *object)) {
+  calls->possessions = reallocate(calls->possessions, calls->possession_count + 1, sizeof *calls->possessions);
+  calls->possessions[calls->possession_count++] = (possession){object, release};
+}
+
+void *program_keep(program *calls, const void *bytes, size_t count) {
+  void *copy = memcpy(allocate(count, 1), bytes, count);
+  program_own(calls, copy, free);
+  return copy;
+}
+
+static anydim_tensor allocate_tensor(program *calls, anydim_tensor shape, storage order) {
+  const double bytes = view_bytes(&shape);
+  shape.data = NULL;
+  if (bytes > 0x1p56) {
+    program_fail(calls, ANYDIM_OUT_OF_MEMORY, "a buffer of %.3g GB is needed", bytes / 1e9);
+    memset(shape.strides, 0, sizeof shape.strides);
+    return shape;
+  }
+  if (program_will_run(calls) && program_check(calls, anydim_allocate(calls->context, (size_t)bytes, &shape.data)))
+    program_own(calls, shape.data, NULL);
+  return view_stored(shape, order);
+}
+
+anydim_tensor program_buffer(program *calls, anydim_tensor shape, storage order) {
+  calls->buffer_bytes += view_bytes(&shape);
+  return allocate_tensor(calls, shape, order);
+}
+
+anydim_tensor program_stand_in(program *calls, anydim_tensor shape, storage order) {
+  calls->stored_bytes += view_bytes(&shape);
+  const anydim_tensor tensor = allocate_tensor(calls, shape, order);
+  // Shared memory has small pages. On huge ones, a padded case would seem faster for a reason that is not padding.
+  if (tensor.data) madvise(tensor.data, (size_t)view_bytes(&shape), MADV_NOHUGEPAGE);
+  return tensor;
+}
+
+static bool lists_name(const char *names, const char *name) {
+  for (const size_t length = strlen(name); *names; names += *names == '+') {
+    const size_t listed = strcspn(names, "+");
+    if (listed == length && strncmp(names, name, length) == 0) return true;
+    names += listed;
+  }
+  return false;
+}
+
+void program_add(program *calls, call_function *function, const void *args, const anydim_call_info *info) {
+  if (calls->status != ANYDIM_OK) return;
+  const program_phase phase = calls->phase;
+  calls->lists[phase] = reallocate(calls->lists[phase], calls->lengths[phase] + 1, sizeof(call));
+  calls->lists[phase][calls->lengths[phase]++] = (call){function, args};
+  if (phase != PHASE_TIMED) return;
+
+  calls->launches += info->launches;
+  if ((double)info->workspace_bytes > calls->workspace_bytes) calls->workspace_bytes = (double)info->workspace_bytes;
+  if (!lists_name(text_string(&calls->kernels), info->kernel))
+    text_printf(&calls->kernels, "%s%s", calls->kernels.length ? "+" : "", info->kernel);
+}

@@ -1,0 +1,71 @@
+// An implementation, as a list of calls that is built once and run many times. The list owns its buffers, and counts
+// its kernels and memory. After an error it ignores what is added, so code that builds one needs no checks.
+#ifndef LAB_WORKLOADS_PROGRAM_H
+#define LAB_WORKLOADS_PROGRAM_H
+
+#include "base/error.h"
+#include "workloads/problem.h"
+
+#include <anydim/anydim.h>
+
+typedef struct program program;
+
+typedef enum program_phase {
+  PHASE_SETUP,  // once, untimed: the forward pass before a backward one, or padding ahead
+  PHASE_TIMED,  // where calls go unless told otherwise
+  PHASE_FINISH, // untimed, before the outputs are checked
+} program_phase;
+
+// What a run of the timed phase takes.
+typedef struct program_cost {
+  const char *kernels; // their names, joined by '+'
+  int64_t launches;
+  double memory_bytes; // beyond the inputs and outputs: buffers and the largest workspace
+  double stored_bytes; // of the inputs' and outputs' stand-ins
+} program_cost;
+
+// A `dry` program allocates no buffers and cannot run. It tells the cost beforehand.
+program *program_create(anydim_context *context, bool dry);
+void program_destroy(program *calls);
+
+anydim_context *program_context(const program *calls);
+
+// The first error, if there was one, whose message this makes the current one.
+anydim_status program_status(const program *calls);
+
+// Whether it is neither dry nor in error.
+bool program_will_run(const program *calls);
+
+program_cost program_count(const program *calls);
+
+// Runs a phase's calls in order. On failure there is an error.
+anydim_status program_run(const program *calls, program_phase phase);
+
+// The rest is for building.
+
+void program_fail(program *calls, anydim_status status, const char *format, ...) PRINTF_LIKE(3);
+
+// Takes the status of a call into the library, and fails with the library's message unless it is ANYDIM_OK.
+bool program_check(program *calls, anydim_status status);
+
+// Later calls go into `phase`. Gives the phase that they went into before.
+program_phase program_enter(program *calls, program_phase phase);
+
+// Memory on the device, with that shape and no gaps, and of unknown content.
+anydim_tensor program_buffer(program *calls, anydim_tensor shape, storage order);
+
+// The same for a tensor that stands in for an input or an output, and so does not count as memory that a call needs.
+anydim_tensor program_stand_in(program *calls, anydim_tensor shape, storage order);
+
+// A copy of some bytes that lives as long as the program.
+void *program_keep(program *calls, const void *bytes, size_t count);
+
+// Has `release(object)` called when the program is destroyed.
+void program_own(program *calls, void *object, void (*release)(void *object));
+
+// Adds a call. `args` must live as long as the program. A function that fails leaves its message with the library, or
+// else returns ANYDIM_DEVICE_FAILURE.
+typedef anydim_status call_function(anydim_context *context, const void *args);
+void program_add(program *calls, call_function *function, const void *args, const anydim_call_info *info);
+
+#endif

@@ -1,0 +1,58 @@
+// Finds the fastest way to make a pass over memory.
+#include "workloads/streams.h"
+
+#include "base/clock.h"
+
+#include <math.h>
+#include <stdio.h>
+
+double stream_seconds(const stream *pass, stream_style style) {
+  enum { LEAST_ELEMENTS = 1 << 19 };
+  const int64_t passes = 1 + LEAST_ELEMENTS / pass->count;
+  const double start = clock_seconds();
+  for (int64_t i = 0; i < passes; i++) stream_run(pass, style);
+  return (clock_seconds() - start) / (double)passes;
+}
+
+stream_style stream_fastest_style(const stream *pass, int threads) {
+  // A style's first pass finds the caches as the style before left them, so each is timed twice running.
+  enum { LEAST_ROUNDS = 1, MOST_ROUNDS = 8, PASSES_IN_A_ROW = 2 };
+  const double deadline = clock_seconds() + 0.15;
+  stream_style styles[MOST_STREAM_STYLES];
+  const int count = stream_styles(pass, threads, styles);
+  int fastest = 0;
+  double least_seconds = INFINITY;
+  for (int round = 0; round < LEAST_ROUNDS || (round < MOST_ROUNDS && clock_seconds() < deadline); round++) {
+    for (int i = 0; i < count * PASSES_IN_A_ROW; i++) {
+      const double seconds = stream_seconds(pass, styles[i / PASSES_IN_A_ROW]);
+      if (seconds >= least_seconds) continue;
+      least_seconds = seconds;
+      fastest = i / PASSES_IN_A_ROW;
+    }
+  }
+  return styles[fastest];
+}
+
+typedef struct stream_call {
+  stream pass;
+  stream_style style;
+} stream_call;
+
+static anydim_status run_stream(anydim_context *context, const void *args) {
+  (void)context;
+  const stream_call *call = args;
+  stream_run(&call->pass, call->style);
+  return ANYDIM_OK;
+}
+
+void program_stream(program *calls, const char *name, stream pass) {
+  anydim_context_info device = ANYDIM_CONTEXT_INFO_INIT;
+  anydim_context_query(program_context(calls), &device);
+  pass.isa = device.isa;
+  stream_call call = {.pass = pass};
+  if (program_will_run(calls)) call.style = stream_fastest_style(&pass, (int)device.threads);
+
+  anydim_call_info info = {.launches = 1};
+  snprintf(info.kernel, sizeof info.kernel, "%s_%s", name, device.isa);
+  program_add(calls, run_stream, program_keep(calls, &call, sizeof call), &info);
+}

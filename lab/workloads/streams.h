@@ -1,0 +1,17 @@
+// Timing and tuning the probes' passes over memory, for the ceilings and for the workloads that run such passes.
+#ifndef LAB_WORKLOADS_STREAMS_H
+#define LAB_WORKLOADS_STREAMS_H
+
+#include "probes/probes.h"
+#include "workloads/program.h"
+
+// The time of a pass, over enough of them for the clock to resolve.
+double stream_seconds(const stream *pass, stream_style style);
+
+// Tries the styles in turn, a few times over.
+stream_style stream_fastest_style(const stream *pass, int threads);
+
+// Adds the pass as one call in its fastest style, on the program's instruction set and threads.
+void program_stream(program *calls, const char *name, stream pass);
+
+#endif

@@ -1,0 +1,50 @@
+// Loops that run at the limits of a CPU: its multiply-add rate, and its bandwidth for several mixes of reads and
+// writes. `isa` is a name from anydim_available_isa, or NULL for the best.
+#ifndef PROBES_PROBES_H
+#define PROBES_PROBES_H
+
+#include <anydim/tensor.h>
+
+// Runs about a millisecond of nothing but multiply-adds on each thread, and gives the operations done in all.
+double probe_multiply_adds(const char *isa, int threads);
+
+typedef enum stream_op {
+  STREAM_READ,  // out[i] = the sum of row i of a
+  STREAM_WRITE, // out = 1
+  STREAM_COPY,  // out = a
+  STREAM_TRIAD, // out = a + 3 * b
+  STREAM_CHAIN, // out = relu(a * b + c)
+} stream_op;
+
+// The row of STREAM_READ. It divides a decimal megabyte of any dtype, and in f32 is a whole number of cache lines.
+enum { STREAM_ROW = 10000 };
+
+// How many of a, b and c the operation reads.
+static inline int stream_input_count(stream_op op) { return op == STREAM_READ ? 1 : (int)op - STREAM_WRITE; }
+
+// One pass over arrays that are aligned to 64 bytes.
+typedef struct stream {
+  stream_op op;
+  anydim_dtype dtype;
+  int64_t count; // elements in each array
+  const void *inputs[3];
+  void *out;
+  const char *isa;
+} stream;
+
+// No one way to make a pass is the fastest on every CPU and at every size.
+typedef struct stream_style {
+  int threads;
+  int ways;          // how many stretches of memory a thread advances through side by side
+  bool prefetches;   // in software
+  bool skips_caches; // with its stores
+} stream_style;
+
+enum { MOST_STREAM_STYLES = 16 };
+
+// Lists the styles that are worth trying for this pass, and gives their count.
+int stream_styles(const stream *pass, int threads, stream_style styles[MOST_STREAM_STYLES]);
+
+void stream_run(const stream *pass, stream_style style);
+
+#endif

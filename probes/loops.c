@@ -1,0 +1,132 @@
+// The probes' inner loops.
+#include "loops.h"
+
+#include "cpu/simd/simd.h"
+
+// Two pipes with a latency of 4 or 5 need 10 independent chains, and four pipes 16. Three quarters of the registers is
+// enough for either, and leaves room for the two constants, so that nothing spills.
+enum { CHAINS = VEC_REGISTERS * 3 / 4, STEPS = 6000000 / CHAINS };
+
+static double multiply_adds(float start, float *result) {
+  // Each chain starts elsewhere, or the compiler would compute one. All converge on a normal number.
+  const vec factor = vec_splat(start * 0.5f), addend = vec_splat(start);
+  vec chains[CHAINS];
+  UNROLL for (int i = 0; i < CHAINS; i++) chains[i] = vec_splat(start + (float)i);
+  for (int step = 0; step < STEPS; step++) {
+    UNROLL for (int i = 0; i < CHAINS; i++) chains[i] = vec_fma(chains[i], factor, addend);
+  }
+  UNROLL for (int i = 1; i < CHAINS; i++) chains[0] += chains[i];
+  *result = vec_sum(chains[0]);
+  return 2.0 * VEC_LANES * CHAINS * STEPS;
+}
+
+enum { BLOCK = 64, LINE_BYTES = 64, PREFETCH_BYTES = 1024 };
+
+
+
+INLINE vec combine(stream_op op, const vec x[3]) {
+  switch (op) {
+  case STREAM_WRITE: return vec_splat(1.0f);
+  case STREAM_TRIAD: return vec_fma(x[1], vec_splat(3.0f), x[0]);
+  case STREAM_CHAIN: return vec_max(vec_fma(x[0], x[1], x[2]), vec_zero());
+  default: return x[0];
+  }
+}
+
+// Stores a pair of vectors past the caches. In a 16-bit dtype the pair is one vector's worth of bytes.
+INLINE void stream_pair(anydim_dtype dtype, void *out, int64_t at, const vec pair[2]) {
+  if (dtype == ANYDIM_F32) {
+    UNROLL for (int i = 0; i < 2; i++) vec_stream((float *)out + at + (int64_t)i * VEC_LANES, pair[i]);
+    return;
+  }
+  uint16_t narrow[2 * VEC_LANES];
+  UNROLL for (int i = 0; i < 2; i++) vec_store_as(dtype, narrow, (int64_t)i * VEC_LANES, pair[i]);
+  vec bits;
+  memcpy(&bits, narrow, sizeof bits);
+  vec_stream((uint16_t *)out + at, bits);
+}
+
+// Does BLOCK elements from `at`. Gives their lane-wise sum if that is the operation.
+INLINE vec run_block(stream_op op, anydim_dtype dtype, const stream *pass, stream_style style, int64_t at) {
+  const int64_t element_bytes = dtype_bytes(dtype);
+  if (style.prefetches) {
+    UNROLL for (int line = 0; line < BLOCK * element_bytes; line += LINE_BYTES) {
+      UNROLL for (int i = 0; i < stream_input_count(op); i++) {
+        prefetch_l1(pass->inputs[i], at * element_bytes + PREFETCH_BYTES + line);
+      }
+    }
+  }
+  vec sums[2] = {vec_zero(), vec_zero()};
+  UNROLL for (int first = 0; first < BLOCK; first += 2 * VEC_LANES) {
+    vec pair[2];
+    UNROLL for (int half = 0; half < 2; half++) {
+      const int64_t index = at + first + (int64_t)half * VEC_LANES;
+      vec x[3] = {{0}};
+      UNROLL for (int i = 0; i < stream_input_count(op); i++) x[i] = vec_load_as(dtype, pass->inputs[i], index);
+      pair[half] = combine(op, x);
+      if (op == STREAM_READ) sums[half] = first ? sums[half] + pair[half] : pair[half];
+      if (op != STREAM_READ && !style.skips_caches) vec_store_as(dtype, pass->out, index, pair[half]);
+    }
+    if (op != STREAM_READ && style.skips_caches) stream_pair(dtype, pass->out, at + first, pair);
+  }
+  return sums[0] + sums[1];
+}
+
+// Does the fewer than BLOCK elements from `at` to `end`, and stores the stretch's sum if that is the operation.
+INLINE void finish_stretch(stream_op op, anydim_dtype dtype, const stream *pass, int64_t at, int64_t end, vec sum) {
+  for (; at < end; at += VEC_LANES) {
+    const int count = end - at < VEC_LANES ? (int)(end - at) : VEC_LANES;
+    vec x[3] = {{0}};
+    UNROLL for (int i = 0; i < stream_input_count(op); i++) x[i] = vec_load_first_as(dtype, pass->inputs[i], at, count);
+    if (op == STREAM_READ)
+      sum += x[0];
+    else
+      vec_store_first_as(dtype, pass->out, at, combine(op, x), count);
+  }
+  if (op == STREAM_READ) vec_store_first_as(dtype, pass->out, (end - 1) / STREAM_ROW, vec_splat(vec_sum(sum)), 1);
+}
+
+// The arguments that are passed by value are those that must stay in registers while `out` is written.
+INLINE void run_as(stream_op op, anydim_dtype dtype, const stream pass, stream_style style, int64_t first, int64_t end) {
+  const int64_t stretch = stretch_length(op);
+  while (first < end) {
+    // Only whole stretches go side by side.
+    const int ways = first + style.ways <= end && (first + style.ways) * stretch <= pass.count ? style.ways : 1;
+    const int64_t start = first * stretch, length = pass.count - start < stretch ? pass.count - start : stretch;
+    vec sums[MOST_WAYS] = {{0}};
+    int64_t done = 0;
+    for (; done + BLOCK <= length; done += BLOCK) {
+      for (int way = 0; way < ways; way++) {
+        const vec sum = run_block(op, dtype, &pass, style, start + way * stretch + done);
+        if (op == STREAM_READ) sums[way] += sum;
+      }
+    }
+    for (int way = 0; way < ways; way++)
+      finish_stretch(op, dtype, &pass, start + way * stretch + done, start + way * stretch + length, sums[way]);
+    first += ways;
+  }
+  if (style.skips_caches) vec_stream_fence();
+}
+
+INLINE void run_in(anydim_dtype dtype, const stream *pass, stream_style style, int64_t first, int64_t end) {
+  switch (pass->op) {
+  case STREAM_READ: run_as(STREAM_READ, dtype, *pass, style, first, end); break;
+  case STREAM_WRITE: run_as(STREAM_WRITE, dtype, *pass, style, first, end); break;
+  case STREAM_COPY: run_as(STREAM_COPY, dtype, *pass, style, first, end); break;
+  case STREAM_TRIAD: run_as(STREAM_TRIAD, dtype, *pass, style, first, end); break;
+  case STREAM_CHAIN: run_as(STREAM_CHAIN, dtype, *pass, style, first, end); break;
+  }
+}
+
+static void run_stretches(const stream *pass, stream_style style, int64_t first, int64_t end) {
+  switch (pass->dtype) {
+  case ANYDIM_F16: run_in(ANYDIM_F16, pass, style, first, end); break;
+  case ANYDIM_BF16: run_in(ANYDIM_BF16, pass, style, first, end); break;
+  default: run_in(ANYDIM_F32, pass, style, first, end); break;
+  }
+}
+
+#define QUOTED(word) #word
+#define NAME_OF(isa) QUOTED(isa)
+
+const probe_loops PER_ISA(probe_loops) = {NAME_OF(SIMD_ISA), multiply_adds, run_stretches};

@@ -1,0 +1,72 @@
+// Runs the probes' loops on an instruction set and a team of threads.
+#include "probes/probes.h"
+
+#include "loops.h"
+
+#include <anydim/context.h>
+#include <string.h>
+
+#ifdef _OPENMP
+#define ONE_EACH_ON_THREADS _Pragma("omp parallel for num_threads(threads) schedule(static, 1)")
+#else
+#define ONE_EACH_ON_THREADS
+#endif
+
+static const probe_loops *const LOOPS[] = {
+    &probe_loops_generic,
+#if defined(__x86_64__)
+    &probe_loops_avx2,
+    &probe_loops_avx512,
+#elif defined(__aarch64__)
+    &probe_loops_neon,
+#endif
+};
+
+static const probe_loops *loops_for(const char *isa) {
+  static const char *best;
+  if (!best)
+    for (int i = 0; anydim_available_isa(i); i++) best = anydim_available_isa(i);
+  size_t found = sizeof LOOPS / sizeof LOOPS[0] - 1;
+  while (found > 0 && strcmp(LOOPS[found]->isa, isa ? isa : best) != 0) found--;
+  return LOOPS[found];
+}
+
+double probe_multiply_adds(const char *isa, int threads) {
+  const probe_loops *loops = loops_for(isa);
+  double operations = 0;
+  ONE_EACH_ON_THREADS
+  for (int thread = 0; thread < threads; thread++) {
+    float result;
+    const double done = loops->multiply_adds(1.0f, &result);
+    if (thread == 0) operations = done * threads;
+  }
+  return operations;
+}
+
+int stream_styles(const stream *pass, int threads, stream_style styles[MOST_STREAM_STYLES]) {
+  // Waking a team costs as much as one thread takes over a few hundred KB.
+  enum { MOST_ELEMENTS_FOR_ONE_THREAD = 1 << 18 };
+  int count = 0;
+  for (int choices = 0; choices < MOST_STREAM_STYLES; choices++) {
+    const bool alone = choices & 1, side_by_side = choices & 2, prefetches = choices & 4, skips_caches = choices & 8;
+    if (alone && (threads == 1 || pass->count > MOST_ELEMENTS_FOR_ONE_THREAD)) continue;
+    if (side_by_side && pass->count < MOST_WAYS * stretch_length(pass->op)) continue;
+    if ((prefetches && pass->op == STREAM_WRITE) || (skips_caches && pass->op == STREAM_READ)) continue;
+    styles[count++] = (stream_style){alone ? 1 : threads, side_by_side ? MOST_WAYS : 1, prefetches, skips_caches};
+  }
+  return count;
+}
+
+void stream_run(const stream *pass, stream_style style) {
+  const probe_loops *loops = loops_for(pass->isa);
+  const int64_t length = stretch_length(pass->op), stretches = (pass->count + length - 1) / length;
+  const int threads = style.threads;
+  if (threads == 1) {
+    loops->stream(pass, style, 0, stretches);
+    return;
+  }
+  // A thread gets the same share in every pass, and so finds it in its own cache.
+  ONE_EACH_ON_THREADS
+  for (int thread = 0; thread < threads; thread++)
+    loops->stream(pass, style, stretches * thread / threads, stretches * (thread + 1) / threads);
+}

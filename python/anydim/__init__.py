@@ -1,0 +1,1 @@
+"""anydim: transformer kernels that are fast at any dimension."""

@@ -1,0 +1,42 @@
+"""The workloads that are one PyTorch operation: gemm, addmm and bandwidth."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import torch
+
+from .task import Call, Task
+
+
+def build_gemm(task: Task) -> Call:
+    a, b = task.inputs["a"], task.inputs["b"]
+    if task.function:
+        return task.user_call(a, b)
+    if task.mode == "compile":
+        return task.eager_or_compiled(lambda a, b: a @ b, a, b)
+    if b.dim() == 2:
+        return partial(torch.mm, a, b, out=task.outputs["out"])
+    return partial(torch.bmm, a.expand(len(b), -1, -1), b, out=task.outputs["out"])
+
+
+def build_addmm(task: Task) -> Call:
+    a, b, c = (task.inputs[name] for name in "abc")
+    if task.function:
+        return task.user_call(a=a, b=b, c=c)
+    if task.mode == "compile":
+        return task.eager_or_compiled(lambda a, b, c: 0.5 * c + 1.2 * (a @ b), a, b, c)
+    return partial(torch.addmm, c, a, b, beta=0.5, alpha=1.2, out=task.outputs["out"])
+
+
+def build_bandwidth(task: Task) -> Call:
+    out, inputs = task.outputs["out"], task.inputs.values()
+    if task.function:
+        return task.user_call(*inputs) if inputs else task.user_call(out)
+    operations = {
+        "read": lambda a: torch.sum(a, dim=1, keepdim=True, out=out),
+        "write": lambda: out.fill_(1),
+        "copy": lambda a: out.copy_(a),
+        "triad": lambda a, b: torch.add(a, b, alpha=3, out=out),
+    }
+    return task.eager_or_compiled(operations[task.case["op"]], *inputs)  # type: ignore[arg-type]

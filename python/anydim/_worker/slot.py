@@ -1,0 +1,156 @@
+"""A case made ready to run: its tensors mapped from shared memory, padded if need be, and its call built."""
+
+from __future__ import annotations
+
+import math
+import mmap
+import time
+from contextlib import suppress
+from typing import Any, Callable
+
+import torch
+
+from . import attention, expressions, products
+from .counting import CALL_MARKER, counted
+from .task import Call, RefusalError, Task
+
+MEMORY_DESCRIPTOR = 4
+EVERY_PART = -1
+DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16, "bool": torch.bool}
+
+BUILDERS: dict[str, Callable[[Task], Call]] = {
+    "attention": attention.build,
+    "gemm": products.build_gemm,
+    "addmm": products.build_addmm,
+    "bandwidth": products.build_bandwidth,
+    "fused": expressions.build_fused,
+    "chain": expressions.build_chain,
+}
+
+
+def map_region(region: dict[str, int], flags: int) -> mmap.mmap:
+    return mmap.mmap(MEMORY_DESCRIPTOR, region["bytes"], flags=flags, offset=region["offset"])
+
+
+def as_list(result: Any) -> list[Any]:
+    return list(result) if isinstance(result, (tuple, list)) else [result]
+
+
+class Operand:
+    """`shared` is the tensor that the lab sees, and `seen` the one that the implementation does."""
+
+    def __init__(self, description: dict[str, Any], region: mmap.mmap) -> None:
+        self.name: str = description["name"]
+        self.part: int = description["part"]
+        self.is_output: bool = description["is_output"]
+        layout, padded = description["layout"], description["padded"]
+        dtype, shape = DTYPES[layout["dtype"]], layout["shape"]
+        flat = torch.frombuffer(region, dtype=dtype, count=math.prod(shape), offset=description["offset"])
+        self.shared = self.seen = flat.as_strided(shape, layout["strides"]).detach()
+        self.is_padded = padded is not None
+        self.corner = tuple(slice(length) for length in shape)
+        if self.is_padded:
+            self.seen = torch.empty_strided(padded["shape"], padded["strides"], dtype=dtype).zero_()
+
+
+class Slot:
+    def __init__(self, request: dict[str, Any], mode: str, function: Callable[..., Any] | None) -> None:
+        # A private mapping shares the lab's pages, but keeps a kernel's writes from reaching the other workers.
+        inputs = map_region(request["inputs"], mmap.MAP_PRIVATE)
+        outputs = map_region(request["outputs"], mmap.MAP_SHARED)
+        self.operands = [Operand(each, outputs if each["is_output"] else inputs) for each in request["operands"]]
+        self.outputs = [operand for operand in self.operands if operand.is_output]
+        self.pads_per_call = request["case"].get("padding") == "per_call" and any(o.is_padded for o in self.operands)
+        self.pad_inputs()
+        self.builder = BUILDERS[request["workload"]]
+        self.tasks = []
+        for part in sorted({operand.part for operand in self.outputs}):
+            own = [operand for operand in self.operands if operand.part in (part, EVERY_PART)]
+            task = Task(
+                case=request["case"],
+                inputs={operand.name: operand.seen for operand in own if not operand.is_output},
+                outputs={operand.name: operand.seen for operand in own if operand.is_output},
+                true_shapes={operand.name: list(operand.shared.shape) for operand in own},
+                mode=mode,
+                function=function,
+                headroom_bytes=math.inf if request["headroom_bytes"] is None else request["headroom_bytes"],
+            )
+            self.tasks.append(task)
+        self.result: Any = None
+        self.versions = [operand.seen._version for operand in self.operands]
+        self.call: Call = lambda: None
+
+    def pad_inputs(self) -> None:
+        for operand in self.operands:
+            if operand.is_padded and not operand.is_output:
+                # Through `.data`, which autograd does not watch: the values that a forward pass saved stay the same.
+                operand.seen.data[operand.corner].copy_(operand.shared)
+
+    def build(self) -> None:
+        calls = [self.builder(task) for task in self.tasks]
+
+        def call_all() -> list[Any]:
+            return [result for call in calls for result in as_list(call())]
+
+        def call_with_copies() -> list[torch.Tensor]:
+            self.pad_inputs()
+            self.store(call_all())
+            return [operand.shared for operand in self.outputs]
+
+        self.call = call_with_copies if self.pads_per_call else calls[0] if len(calls) == 1 else call_all
+
+    def prepare(self) -> dict[str, Any]:
+        """Builds the call and makes it once, under the profiler."""
+        task = self.tasks[0]
+        if task.mode == "compile" or task.function:  # Compiling, by us or by the user's kernel, is not to be counted.
+            self.build()
+            self.call()
+        with counted() as counts:
+            self.build()
+            start = time.perf_counter()
+            with torch.autograd.profiler.record_function(CALL_MARKER):
+                self.result = self.call()
+            seconds = time.perf_counter() - start
+
+        results = as_list(self.result)
+        allocated = sum(each.nbytes for each in results if isinstance(each, torch.Tensor) and not self.owns(each))
+        if self.pads_per_call:
+            allocated -= sum(operand.seen.nbytes for operand in self.operands if operand.is_padded)
+        return {
+            "call_seconds": seconds,
+            "kernel": counts.back_end or "+".join(dict.fromkeys(counts.kernels)) or None,
+            # The profiler does not see a kernel that was launched around PyTorch's dispatcher.
+            "kernel_count": len(counts.kernels) or None,
+            "memory_bytes": max(counts.peak_bytes - allocated, 0),
+        }
+
+    def owns(self, tensor: torch.Tensor) -> bool:
+        """Whether the tensor is a view of an operand."""
+        address = tensor.untyped_storage().data_ptr()
+        return any(address in (operand.seen.data_ptr(), operand.shared.data_ptr()) for operand in self.operands)
+
+    def store(self, results: list[Any]) -> None:
+        """Copies results to where the lab checks them."""
+        if len(results) != len(self.outputs):
+            raise RefusalError("wrong", f"it returned {len(results)} values, not {len(self.outputs)}")
+        for operand, result in zip(self.outputs, results):
+            if result is operand.shared:
+                continue
+            if not isinstance(result, torch.Tensor):
+                raise RefusalError("wrong", f"it returned {type(result).__name__}, not a tensor")
+            if result.shape != operand.seen.shape or result.dtype != operand.seen.dtype:
+                got, wanted = (f"{each.dtype} {list(each.shape)}" for each in (result, operand.seen))
+                raise RefusalError("wrong", f"{operand.name} is {got}, not {wanted}")
+            operand.shared.copy_(result.detach()[operand.corner])
+
+    def fetch(self) -> None:
+        for operand, version in zip(self.operands, self.versions):
+            if not operand.is_output and operand.seen._version != version:
+                raise RefusalError("wrong", f"it changes its input {operand.name}")
+        results = as_list(self.result)
+        self.store(results)
+        # A kernel that hands back a stored answer, or memory that it has not filled, will next be handing back NaN.
+        for result in results:
+            if not self.owns(result):
+                with suppress(RuntimeError):  # as for a view that repeats its elements
+                    result.detach().fill_(math.nan)
