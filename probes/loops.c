@@ -22,8 +22,6 @@ static double multiply_adds(float start, float *result) {
 
 enum { BLOCK = 64, LINE_BYTES = 64, PREFETCH_BYTES = 1024 };
 
-
-
 INLINE vec combine(stream_op op, const vec x[3]) {
   switch (op) {
   case STREAM_WRITE: return vec_splat(1.0f);
@@ -87,7 +85,8 @@ INLINE void finish_stretch(stream_op op, anydim_dtype dtype, const stream *pass,
 }
 
 // The arguments that are passed by value are those that must stay in registers while `out` is written.
-INLINE void run_as(stream_op op, anydim_dtype dtype, const stream pass, stream_style style, int64_t first, int64_t end) {
+INLINE void run_as(stream_op op, anydim_dtype dtype, const stream pass, stream_style style, int64_t first,
+                   int64_t end) {
   const int64_t stretch = stretch_length(op);
   while (first < end) {
     // Only whole stretches go side by side.

@@ -1,6 +1,7 @@
 // Pairs: one worker holds both sizes, and times one and then the other, in alternating order.
 #include "measure/confirm.h"
 
+#include "base/error.h"
 #include "results/record.h"
 #include "workers/interrupt.h"
 

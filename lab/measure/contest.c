@@ -53,9 +53,9 @@ static json_t *measure_ceilings(bench *lab, const trial *on) {
   // Past several times the last cache, more bytes show nothing new.
   const double most_bytes = fmax(256e6, 8.0 * (double)lab->host.l3_bytes);
   const double share = fmin(1, most_bytes / (task->read_bytes + task->written_bytes));
-  json_t *request = json_pack("{ss sf sf sI}", "op", "ceiling", "read_bytes", share * task->read_bytes, "written_bytes",
-                              share * task->written_bytes, "flush_bytes",
-                              (json_int_t)bench_flush_bytes(lab, on->origin->device));
+  json_t *request =
+      json_pack("{ss sf sf sI}", "op", "ceiling", "read_bytes", share * task->read_bytes, "written_bytes",
+                share * task->written_bytes, "flush_bytes", (json_int_t)bench_flush_bytes(lab, on->origin->device));
   worker *prober = pool_prober(lab->pool, on->origin->device);
   const json_t *reply = NULL;
   if (prober) {
@@ -192,7 +192,8 @@ json_t *contest_estimate(bench *lab, const lineup *field, json_t *values) {
     const double bytes = on.task->read_bytes + entrant_memory_bytes(&planned);
     json_object_set_new(record, "status", json_null());
     json_object_set_new(record, "estimated_seconds", number_or_null(seconds));
-    json_object_set_new(record, "estimated_memory_bytes", bytes < 0x1p62 ? json_integer((json_int_t)bytes) : json_real(bytes));
+    json_object_set_new(record, "estimated_memory_bytes",
+                        bytes < 0x1p62 ? json_integer((json_int_t)bytes) : json_real(bytes));
     json_array_append_new(records, record);
     entrant_close(&planned);
   }

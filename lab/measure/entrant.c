@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "base/text.h"
 #include "measure/energy.h"
 #include "reference/accuracy.h"
 #include "reference/random.h"
@@ -148,9 +149,10 @@ static json_t *describe_problem(const entrant *self) {
   json_t *operands = json_array();
   for (int i = 0; i < task->operand_count; i++) {
     const operand *item = &task->operands[i];
-    json_array_append_new(operands, json_pack("{ss si sb sI so so}", "name", item->name, "part", item->part,
-                                              "is_output", item->is_output, "offset", (json_int_t)item->offset, "layout",
-                                              describe_layout(&item->tensor), "padded", describe_layout(&item->padded)));
+    json_array_append_new(operands,
+                          json_pack("{ss si sb sI so so}", "name", item->name, "part", item->part, "is_output",
+                                    item->is_output, "offset", (json_int_t)item->offset, "layout",
+                                    describe_layout(&item->tensor), "padded", describe_layout(&item->padded)));
   }
   return json_pack("{ss sO so so so so?}", "workload", task->work->name, "case", task->values, "operands", operands,
                    "inputs", describe_region(self->on->input_offset, task->input_span), "outputs",
@@ -174,7 +176,8 @@ static void warm_up(entrant *self, time_budget budget) {
   const int64_t calls = is_fixed ? budget.warmup - 1 : self->call_seconds < budget.seconds;
   if (calls < 1) return;
   const double seconds = is_fixed ? 0 : fmin(budget.seconds / 20, 0.25);
-  const json_t *reply = ask(self, "time", json_pack("{sI sf}", "warm_calls", (json_int_t)calls, "warm_seconds", seconds));
+  const json_t *reply =
+      ask(self, "time", json_pack("{sI sf}", "warm_calls", (json_int_t)calls, "warm_seconds", seconds));
   if (reply) self->call_seconds = field_number(reply, "call_seconds");
 }
 
@@ -217,7 +220,8 @@ void entrant_take_turn(entrant *self, int64_t samples, bool checked) {
   json_array_extend(self->times_ms, times);
   json_array_extend(self->host_ms, json_object_get(reply, "host_ms"));
   // With cold caches the flushes are counted here too, so that turns keep to their time.
-  self->call_seconds = flush_bytes ? seconds / (double)samples : json_number_value(json_array_get(times, (size_t)samples - 1)) / 1e3;
+  self->call_seconds =
+      flush_bytes ? seconds / (double)samples : json_number_value(json_array_get(times, (size_t)samples - 1)) / 1e3;
   self->joules += flush_bytes ? NAN : energy_joules_between(&before, &after);
   self->metered_calls += field_number(reply, "calls");
   self->timed_seconds += seconds;

@@ -37,7 +37,8 @@ static bool add_to_lineup(runner *self, lineup *field, const char *text, bool is
   if (!implementation_parse(text, impl) || !implementation_fits(impl, field->origin->work)) return false;
   for (const implementation *other = field->impls; other < impl; other++)
     if (strcmp(other->label, impl->label) == 0)
-      return error_set("two implementations are called '%s': give one a label, as in other=%s", impl->label, impl->name);
+      return error_set("two implementations are called '%s': give one a label, as in other=%s", impl->label,
+                       impl->name);
   return !is_required || is_there(self, impl, field->origin->device);
 }
 
@@ -134,7 +135,8 @@ json_t *runner_installed_peers(const run_settings *settings) {
 static bool is_finished(const runner *self, const lineup *field, const json_t *values) {
   const experiment *origin = field->origin;
   if (json_object_size(self->finished) == 0) return false;
-  json_t *record = json_pack("{ss ss ss}", "experiment", origin->name, "workload", origin->work->name, "device", origin->device);
+  json_t *record =
+      json_pack("{ss ss ss}", "experiment", origin->name, "workload", origin->work->name, "device", origin->device);
   bool has_all = true;
   for (size_t i = 0; has_all && i < field->count; i++) {
     char *identity = record_key(record, values, field->impls[i].label);
@@ -198,7 +200,9 @@ static void begin_step(runner *self, double seconds, const char *title, const wo
 // Takes over `records`. Those that an interrupt cut short are dropped, and so are left for --resume.
 static exit_status deliver(runner *self, json_t *records, record_sink *sink, void *user_data) {
   progress_hide(&self->lab.bar);
-  const exit_status status = interrupted() ? STATUS_INTERRUPTED : sink(user_data, records) ? STATUS_DONE : STATUS_FAILED;
+  const exit_status status = interrupted()              ? STATUS_INTERRUPTED
+                             : sink(user_data, records) ? STATUS_DONE
+                                                        : STATUS_FAILED;
   json_decref(records);
   return status;
 }

@@ -32,8 +32,10 @@ void shared_memory_close(shared_memory *memory) {
 bool shared_memory_resize(shared_memory *memory, size_t bytes) {
   unmap(memory);
   // Taking the pages now turns a shortage into an error here, and not a SIGBUS later.
-  errno = ftruncate(memory->descriptor, (off_t)bytes) == 0 ? posix_fallocate(memory->descriptor, 0, (off_t)bytes) : errno;
-  void *data = errno ? MAP_FAILED : mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, memory->descriptor, 0);
+  errno =
+      ftruncate(memory->descriptor, (off_t)bytes) == 0 ? posix_fallocate(memory->descriptor, 0, (off_t)bytes) : errno;
+  void *data =
+      errno ? MAP_FAILED : mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, memory->descriptor, 0);
   if (data == MAP_FAILED) return error_set_errno("cannot allocate %.3g GB of shared memory", (double)bytes / 1e9);
   memory->data = data;
   memory->bytes = bytes;

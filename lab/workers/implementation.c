@@ -133,8 +133,7 @@ bool implementation_fits(const implementation *impl, const workload *work) {
   json_t *names = implementation_names(work), *name;
   text_buffer list = {0};
   size_t index;
-  json_array_foreach (names, index, name)
-    text_printf(&list, "%s%s", index ? ", " : "", json_string_value(name));
+  json_array_foreach (names, index, name) text_printf(&list, "%s%s", index ? ", " : "", json_string_value(name));
   error_set("'%s' does not implement %s, which has %s", impl->name, work->name, text_string(&list));
   text_free(&list);
   json_decref(names);

@@ -23,6 +23,4 @@ void interrupts_restore(void) {
   for (size_t i = 0; i < COUNT_OF(SIGNALS); i++) sigaction(SIGNALS[i], &previous[i], NULL);
 }
 
-bool interrupted(void) {
-  return was_signalled;
-}
+bool interrupted(void) { return was_signalled; }

@@ -14,9 +14,7 @@ static const char *const NAMES[] = {
     [OUTCOME_SKIPPED] = "skipped",
 };
 
-const char *outcome_name(outcome status) {
-  return NAMES[status];
-}
+const char *outcome_name(outcome status) { return NAMES[status]; }
 
 outcome outcome_named(const char *name) {
   for (size_t i = 0; name && i < COUNT_OF(NAMES); i++)

@@ -98,7 +98,8 @@ static outcome serve_release(server *self, const json_t *request, json_t *reply)
 
 static bool map_region(const json_t *region, int protection, mapping *mapped) {
   const size_t bytes = (size_t)case_integer(region, "bytes");
-  void *data = mmap(NULL, bytes, protection, MAP_SHARED | MAP_POPULATE, MEMORY_DESCRIPTOR, case_integer(region, "offset"));
+  void *data =
+      mmap(NULL, bytes, protection, MAP_SHARED | MAP_POPULATE, MEMORY_DESCRIPTOR, case_integer(region, "offset"));
   if (data == MAP_FAILED) return error_set_errno("cannot map %zu bytes of tensors", bytes);
   *mapped = (mapping){data, bytes};
   return true;
@@ -148,7 +149,8 @@ static outcome time_calls(server *self, const program *calls, int64_t count, dou
     if (status != ANYDIM_OK) return outcome_of(status);
   }
   int64_t elapsed_ns;
-  if (anydim_event_record(self->end) != ANYDIM_OK || anydim_event_elapsed(self->start, self->end, &elapsed_ns) != ANYDIM_OK)
+  if (anydim_event_record(self->end) != ANYDIM_OK ||
+      anydim_event_elapsed(self->start, self->end, &elapsed_ns) != ANYDIM_OK)
     return library_failure();
   *host_ms = (double)(clock_ns() - host_start) / 1e6 / (double)count;
   *device_ms = (double)elapsed_ns / 1e6 / (double)count;
@@ -235,7 +237,8 @@ static bool answer(server *self, const char *line) {
 
 int serve_requests(void) {
   struct stat channel;
-  FILE *requests = fstat(CHANNEL_DESCRIPTOR, &channel) == 0 && S_ISSOCK(channel.st_mode) ? fdopen(CHANNEL_DESCRIPTOR, "r") : NULL;
+  FILE *requests =
+      fstat(CHANNEL_DESCRIPTOR, &channel) == 0 && S_ISSOCK(channel.st_mode) ? fdopen(CHANNEL_DESCRIPTOR, "r") : NULL;
   if (!requests) {
     error_set("'anydim worker' is for the command itself to start");
     return error_report(STATUS_USAGE);

@@ -100,7 +100,8 @@ static outcome explain_death(worker *self) {
     return OUTCOME_OUT_OF_MEMORY;
   }
   if (status > 128 && status < 128 + NSIG)
-    error_set("the worker crashed with signal %d (%s)%s%.*s", status - 128, strsignal(status - 128), lead, length, said);
+    error_set("the worker crashed with signal %d (%s)%s%.*s", status - 128, strsignal(status - 128), lead, length,
+              said);
   else
     error_set("the worker exited with status %d%s%.*s", status, lead, length, said);
   return OUTCOME_FAILED;

@@ -1,6 +1,6 @@
 // The attention workload, forward and backward.
-#include "base/memory.h"
 #include "reference/attention.h"
+#include "base/memory.h"
 #include "reference/element.h"
 #include "workloads/calls.h"
 #include "workloads/expectation.h"
@@ -24,10 +24,12 @@ static const axis AXES[] = {
     {"value_dim", AXIS_INTEGER, "length of a value", .twin = "head_dim", .min = 1, .max = ANYDIM_MAX_HEAD_DIM,
      .is_size = true},
     {"causal", AXIS_FLAG, "a query sees no key after its own place", .fallback = "no"},
-    {"align", AXIS_CHOICE, "where the queries stand among the keys", .choices = (const char *const[]){"end", "start", NULL}},
+    {"align", AXIS_CHOICE, "where the queries stand among the keys",
+     .choices = (const char *const[]){"end", "start", NULL}},
     {"window", AXIS_INTEGER, "a query sees this many keys on either side of its own place", .max = MAX_SIZE},
     {"softcap", AXIS_NUMBER, "c, in score = c * tanh(score / c)", .max = MAX_SIZE},
-    {"mask", AXIS_CHOICE, "a seq x kv_seq mask that all heads share", .choices = (const char *const[]){"none", "bool", "bias", NULL}},
+    {"mask", AXIS_CHOICE, "a seq x kv_seq mask that all heads share",
+     .choices = (const char *const[]){"none", "bool", "bias", NULL}},
     {"layout", AXIS_CHOICE, "order of the axes in memory", .choices = (const char *const[]){"bhsd", "bshd", NULL}},
     {"pass", AXIS_CHOICE, "the pass that is timed", .choices = PASSES},
     {"pad_to", AXIS_INTEGER, "zero-pad the head dim to this size", .max = ANYDIM_MAX_HEAD_DIM},
@@ -52,7 +54,8 @@ static bool complete(json_t *values) {
   if (heads % kv_heads != 0)
     return error_set("heads is %" PRId64 ", not a multiple of kv_heads, which is %" PRId64, heads, kv_heads);
   const int64_t pad_to = case_integer(values, "pad_to"), dim = case_integer(values, "head_dim");
-  if (pad_to && pad_to < dim) return error_set("pad_to is %" PRId64 ", less than head_dim, which is %" PRId64, pad_to, dim);
+  if (pad_to && pad_to < dim)
+    return error_set("pad_to is %" PRId64 ", less than head_dim, which is %" PRId64, pad_to, dim);
   return true;
 }
 
@@ -108,7 +111,8 @@ static void describe_group(problem *task, const head_groups *groups, int part) {
     // One call has one scale, so in a stack it is q that makes up the difference.
     const float factor = i == 0 ? (float)sqrt((double)groups->largest_dim / (double)dim) : 1;
     problem_add_input(task, tensors[i].name, part, tensors[i].shape, order)->stacking_factor = factor;
-    if (backward) problem_add_output(task, tensors[i].gradient, part, tensors[i].shape, order)->stacking_factor = factor;
+    if (backward)
+      problem_add_output(task, tensors[i].gradient, part, tensors[i].shape, order)->stacking_factor = factor;
   }
   if (backward)
     problem_add_input(task, "grad_out", part, out, order);
@@ -186,12 +190,16 @@ static void expect(const problem *task, expectation *expected) {
       expectation_sample(expected, problem_operand(task, "out", part), (oracle){out_row, args, work, false});
       continue;
     }
-    ref_attention_gradients *gradients = ref_attention_gradients_create(args, &problem_operand(task, "grad_out", part)->tensor);
+    ref_attention_gradients *gradients =
+        ref_attention_gradients_create(args, &problem_operand(task, "grad_out", part)->tensor);
     if (!gradients) abort();
     expectation_own(expected, gradients, release_gradients);
-    expectation_sample(expected, problem_operand(task, "grad_q", part), (oracle){gradient_row, gradients, 2 * work, false});
-    expectation_sample(expected, problem_operand(task, "grad_k", part), (oracle){gradient_row, gradients, 2 * work, true});
-    expectation_sample(expected, problem_operand(task, "grad_v", part), (oracle){gradient_row, gradients, 2 * work, true});
+    expectation_sample(expected, problem_operand(task, "grad_q", part),
+                       (oracle){gradient_row, gradients, 2 * work, false});
+    expectation_sample(expected, problem_operand(task, "grad_k", part),
+                       (oracle){gradient_row, gradients, 2 * work, true});
+    expectation_sample(expected, problem_operand(task, "grad_v", part),
+                       (oracle){gradient_row, gradients, 2 * work, true});
   }
 }
 

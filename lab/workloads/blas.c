@@ -159,13 +159,24 @@ void program_blas_product(program *calls, anydim_tensor a, anydim_tensor b, anyd
   }
   if (a.dtype != ANYDIM_F32)
     program_fail(calls, ANYDIM_UNSUPPORTED, "CBLAS has no product in %s", anydim_dtype_name(a.dtype));
-  const product call = {matrices_of(&a),          matrices_of(&b),          matrices_of(&d), (int)d.shape[d.rank - 2],
-                        (int)d.shape[d.rank - 1], (int)a.shape[a.rank - 1], d.rank > 2 ? (int)d.shape[0] : 1};
+  const product call = {matrices_of(&a),
+                        matrices_of(&b),
+                        matrices_of(&d),
+                        (int)d.shape[d.rank - 2],
+                        (int)d.shape[d.rank - 1],
+                        (int)a.shape[a.rank - 1],
+                        d.rank > 2 ? (int)d.shape[0] : 1};
   const bool is_vector = opened.gemv && (call.m == 1 || call.n == 1);
   const bool is_batch = !is_vector && opened.gemm_batch && call.count > 1 && call.a.step > 0 &&
                         view_elements(&a) + view_elements(&b) + view_elements(&d) < INT_MAX;
   anydim_call_info info = {.launches = is_batch ? 1 : call.count};
   snprintf(info.kernel, sizeof info.kernel, "%s:%s", opened.name,
-           is_vector ? "cblas_sgemv" : is_batch ? "cblas_sgemm_batch_strided" : "cblas_sgemm");
-  program_add(calls, is_vector ? run_gemv : is_batch ? run_gemm_batch : run_gemm, program_keep(calls, &call, sizeof call), &info);
+           is_vector  ? "cblas_sgemv"
+           : is_batch ? "cblas_sgemm_batch_strided"
+                      : "cblas_sgemm");
+  program_add(calls,
+              is_vector  ? run_gemv
+              : is_batch ? run_gemm_batch
+                         : run_gemm,
+              program_keep(calls, &call, sizeof call), &info);
 }

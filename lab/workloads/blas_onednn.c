@@ -106,7 +106,8 @@ static int create_matmul(matmul *self, const anydim_tensor tensors[ARGUMENT_COUN
       status = dnnl.memory_create(&self->arguments[i].memory, self->layouts[i], dnnl.engine, tensor->data);
   }
   if (status == SUCCESS)
-    status = dnnl.plan_create(&self->plan, dnnl.engine, self->layouts[0], self->layouts[1], NULL, self->layouts[2], NULL);
+    status =
+        dnnl.plan_create(&self->plan, dnnl.engine, self->layouts[0], self->layouts[1], NULL, self->layouts[2], NULL);
   return status == SUCCESS ? dnnl.primitive_create(&self->primitive, self->plan) : status;
 }
 

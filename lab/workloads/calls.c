@@ -5,7 +5,28 @@
 
 #include <string.h>
 
-static anydim_status run_attention(anydim_context *context, const void *args) { return anydim_attention(context, args); }
+#pragma weak anydim_gemm
+#pragma weak anydim_gemm_query
+#pragma weak anydim_gemm_grouped
+#pragma weak anydim_gemm_grouped_query
+#pragma weak anydim_softmax
+#pragma weak anydim_softmax_query
+#pragma weak anydim_sum
+#pragma weak anydim_sum_query
+#pragma weak anydim_evaluate
+#pragma weak anydim_evaluate_query
+#pragma weak anydim_expr_create
+#pragma weak anydim_expr_destroy
+#pragma weak anydim_expr_operand_count
+#pragma weak anydim_expr_operand_name
+static bool lacks(program *calls, bool is_missing) {
+  if (is_missing) program_fail(calls, ANYDIM_UNSUPPORTED, "this libanydim lacks the operation");
+  return is_missing;
+}
+
+static anydim_status run_attention(anydim_context *context, const void *args) {
+  return anydim_attention(context, args);
+}
 static anydim_status run_gemm(anydim_context *context, const void *args) { return anydim_gemm(context, args); }
 static anydim_status run_softmax(anydim_context *context, const void *args) { return anydim_softmax(context, args); }
 static anydim_status run_sum(anydim_context *context, const void *args) { return anydim_sum(context, args); }
@@ -45,6 +66,7 @@ void program_attention(program *calls, const anydim_attention_args *problems, in
 }
 
 void program_gemm(program *calls, const anydim_gemm_args *problems, int count) {
+  if (lacks(calls, !anydim_gemm_query)) return;
   group members = {.count = count};
   for (int i = 0; i < count; i++) members.products[i] = program_keep(calls, &problems[i], sizeof *problems);
   anydim_call_info info = ANYDIM_CALL_INFO_INIT;
@@ -65,6 +87,7 @@ void program_attention_backward(program *calls, anydim_attention_backward_args a
 }
 
 void program_softmax(program *calls, anydim_tensor x, anydim_tensor out) {
+  if (lacks(calls, !anydim_softmax_query)) return;
   anydim_softmax_args args = ANYDIM_SOFTMAX_ARGS_INIT;
   args.x = x;
   args.out = out;
@@ -74,6 +97,7 @@ void program_softmax(program *calls, anydim_tensor x, anydim_tensor out) {
 }
 
 void program_sum(program *calls, anydim_tensor x, anydim_tensor out) {
+  if (lacks(calls, !anydim_sum_query)) return;
   anydim_sum_args args = ANYDIM_SUM_ARGS_INIT;
   args.x = x;
   args.out = out;
@@ -104,6 +128,7 @@ static anydim_evaluate_args compile(program *calls, const char *text, anydim_fus
 }
 
 void program_evaluate(program *calls, anydim_tensor out, const char *text, anydim_fusion fusion, const binding *names) {
+  if (lacks(calls, !anydim_evaluate_query)) return;
   anydim_evaluate_args args = compile(calls, text, fusion, names);
   args.out = out;
   anydim_call_info info = ANYDIM_CALL_INFO_INIT;
@@ -112,6 +137,7 @@ void program_evaluate(program *calls, anydim_tensor out, const char *text, anydi
 }
 
 void program_set_epilogue(program *calls, anydim_gemm_args *product, const char *text, const binding *names) {
+  if (lacks(calls, !anydim_evaluate_query)) return;
   const anydim_evaluate_args compiled = compile(calls, text, ANYDIM_FUSION_FULL, names);
   product->epilogue = compiled.expr;
   product->epilogue_operands = compiled.operands;

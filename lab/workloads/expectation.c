@@ -83,8 +83,8 @@ void *expectation_own(expectation *expected, void *object, void (*release)(void 
 static piece compute_piece(const sample *rows, int64_t row, int64_t column) {
   const int64_t last_first = ref_row_width(&rows->output->tensor) - rows->width, first = column - column % rows->width;
   piece result = {row, first < last_first ? first : last_first, allocate((size_t)rows->width, sizeof(double)), 0};
-  result.squared_terms =
-      rows->source.compute(rows->output, rows->source.state, (row_piece){row, result.first, rows->width}, result.values);
+  result.squared_terms = rows->source.compute(rows->output, rows->source.state,
+                                              (row_piece){row, result.first, rows->width}, result.values);
   return result;
 }
 
@@ -106,7 +106,8 @@ static int64_t telling_row(int64_t index, int64_t height, ref_random *random) {
   enum { EDGES = 4 };
   const size_t tile = (size_t)(index / (EDGES + 1));
   const int64_t edge = index % (EDGES + 1);
-  if (edge == EDGES || tile >= COUNT_OF(TILES) || TILES[tile] >= height) return ref_random_between(random, 0, height - 1);
+  if (edge == EDGES || tile >= COUNT_OF(TILES) || TILES[tile] >= height)
+    return ref_random_between(random, 0, height - 1);
   return (edge < 2 ? (height - 1) / TILES[tile] * TILES[tile] : TILES[tile]) - edge % 2;
 }
 

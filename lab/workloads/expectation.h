@@ -18,7 +18,7 @@ typedef double row_oracle(const operand *output, void *state, row_piece piece, d
 typedef struct oracle {
   row_oracle *compute;
   void *state;
-  double work_per_element; // multiply-adds or the like: costly rows are sampled more thinly
+  double work_per_element;   // multiply-adds or the like: costly rows are sampled more thinly
   bool keeps_to_last_matrix; // the first row of each matrix is as costly as all of it, so sample just one
 } oracle;
 

@@ -52,7 +52,8 @@ static anydim_gemm_args logits(const anydim_attention_args *args, anydim_tensor 
 
 static anydim_tensor score_buffer(program *calls, const anydim_attention_args *args) {
   const int64_t *q = args->q.shape;
-  return by_key_head(args, program_buffer(calls, SHAPE(args->q.dtype, q[0], q[1], q[2], args->k.shape[2]), STORED_IN_ORDER));
+  return by_key_head(args,
+                     program_buffer(calls, SHAPE(args->q.dtype, q[0], q[1], q[2], args->k.shape[2]), STORED_IN_ORDER));
 }
 
 anydim_tensor naive_attention(program *calls, const anydim_attention_args *args) {
@@ -81,7 +82,8 @@ anydim_tensor naive_attention(program *calls, const anydim_attention_args *args)
 static void add_key_gradient(program *calls, anydim_tensor out, float alpha, anydim_tensor left, anydim_tensor right) {
   enum { MOST_PLANNED_HEADS = 4096 }; // so that a dry run of an absurd case ends
   for (int64_t head = 0; head < left.shape[2] && (program_will_run(calls) || head < MOST_PLANNED_HEADS); head++) {
-    anydim_gemm_args product = product_of(view_transposed(view_select(left, 2, head)), view_select(right, 2, head), out);
+    anydim_gemm_args product =
+        product_of(view_transposed(view_select(left, 2, head)), view_select(right, 2, head), out);
     product.alpha = alpha;
     product.beta = head > 0 ? 1 : 0;
     product.c = out;

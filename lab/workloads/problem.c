@@ -39,7 +39,12 @@ static anydim_tensor lay_out(problem *task, anydim_tensor shape, storage order) 
 static operand *add(problem *task, const char *name, int part, anydim_tensor shape, storage order, bool is_output) {
   task->operands = reallocate(task->operands, (size_t)task->operand_count + 1, sizeof *task->operands);
   operand *item = &task->operands[task->operand_count++];
-  *item = (operand){.name = string_copy(name), .part = part, .is_output = is_output, .order = order, .spread = 1, .stacking_factor = 1};
+  *item = (operand){.name = string_copy(name),
+                    .part = part,
+                    .is_output = is_output,
+                    .order = order,
+                    .spread = 1,
+                    .stacking_factor = 1};
   if (part >= task->part_count) task->part_count = part + 1;
 
   const double bytes = view_bytes(&shape);

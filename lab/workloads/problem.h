@@ -14,11 +14,11 @@ typedef struct operand {
   int part; // the group of heads that it belongs to, or EVERY_PART
   bool is_output;
   storage order;
-  float spread;         // an input's standard deviation; 1 unless the workload changes it
+  float spread;          // an input's standard deviation; 1 unless the workload changes it
   float stacking_factor; // what it is multiplied by on its way into or out of a stack of groups; likewise 1
-  anydim_tensor tensor; // with no gaps; `data` is NULL until the problem is placed
-  anydim_tensor padded; // what implementations see, filled out with zeros; left zeroed if that is `tensor` itself
-  size_t offset;        // in bytes, among the inputs or among the outputs
+  anydim_tensor tensor;  // with no gaps; `data` is NULL until the problem is placed
+  anydim_tensor padded;  // what implementations see, filled out with zeros; left zeroed if that is `tensor` itself
+  size_t offset;         // in bytes, among the inputs or among the outputs
 } operand;
 
 typedef struct problem {

@@ -103,8 +103,7 @@ char *shapes_format(const json_t *shapes) {
   const char **names = allocate(json_object_size(shapes), sizeof *names), *name;
   size_t count = 0, index;
   json_t *shape, *size;
-  json_object_foreach ((json_t *)shapes, name, shape)
-    names[count++] = name;
+  json_object_foreach ((json_t *)shapes, name, shape) names[count++] = name;
   qsort(names, count, sizeof *names, compare_names);
 
   text_buffer text = {0};

@@ -45,9 +45,7 @@ anydim_tensor view_select(anydim_tensor tensor, int along, int64_t index) {
   return tensor;
 }
 
-anydim_tensor view_transposed(anydim_tensor tensor) {
-  return exchanged(tensor, tensor.rank - 2);
-}
+anydim_tensor view_transposed(anydim_tensor tensor) { return exchanged(tensor, tensor.rank - 2); }
 
 anydim_tensor view_corner(anydim_tensor tensor, const anydim_tensor *shape) {
   for (int i = 0; i < tensor.rank; i++) tensor.shape[i] = shape->shape[i];

@@ -86,13 +86,9 @@ int64_t case_integer(const json_t *values, const char *name) {
   return json_integer_value(json_object_get(values, name));
 }
 
-double case_number(const json_t *values, const char *name) {
-  return json_number_value(json_object_get(values, name));
-}
+double case_number(const json_t *values, const char *name) { return json_number_value(json_object_get(values, name)); }
 
-bool case_flag(const json_t *values, const char *name) {
-  return json_is_true(json_object_get(values, name));
-}
+bool case_flag(const json_t *values, const char *name) { return json_is_true(json_object_get(values, name)); }
 
 const char *case_text(const json_t *values, const char *name) {
   return json_string_value(json_object_get(values, name));

@@ -16,7 +16,7 @@ typedef struct variant {
   // Lists the calls that compute the problem's outputs. The program remembers the first error.
   void (*build)(struct program *calls, const struct problem *task);
   bool rounds_between_kernels; // to 16 bits, if the inputs are: it then has the looser bound
-  bool stacks_groups; // is given all the groups as one, padded to the largest
+  bool stacks_groups;          // is given all the groups as one, padded to the largest
 } variant;
 
 typedef struct workload {
