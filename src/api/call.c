@@ -88,16 +88,20 @@ static anydim_status run(request *r, anydim_context *context, const void *pointe
   return ad_dispatch_run(context, r->operation->id, r->group, workspace);
 }
 
+anydim_status ad_answer_query(anydim_call_info *answer, ad_needs needs, anydim_call_info *info) {
+  if (!answer->kernel[0]) memcpy(answer->kernel, "none", sizeof "none");
+  answer->launches = needs.launches;
+  answer->workspace_bytes = ad_bytes_to_lend(needs.workspace_bytes);
+  return ad_write_struct("info", answer, info, sizeof *answer, BYTES_THROUGH(anydim_call_info, workspace_bytes));
+}
+
 static anydim_status query(request *r, const anydim_context *context, const void *pointers, int64_t count,
                            anydim_call_info *info) {
   ad_needs needs;
   anydim_call_info answer = ANYDIM_CALL_INFO_INIT;
   TRY(read_problems(r, context, pointers, count));
   TRY(ad_dispatch_needs(context, r->operation->id, r->group, &needs, &answer));
-  if (!answer.kernel[0]) memcpy(answer.kernel, "none", sizeof "none");
-  answer.launches = needs.launches;
-  answer.workspace_bytes = ad_bytes_to_lend(needs.workspace_bytes);
-  return ad_write_struct("info", &answer, info, sizeof answer, BYTES_THROUGH(anydim_call_info, workspace_bytes));
+  return ad_answer_query(&answer, needs, info);
 }
 
 anydim_status ad_run(anydim_context *context, const ad_operation *operation, const void *args) {

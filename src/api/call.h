@@ -35,4 +35,7 @@ anydim_status ad_run_group(anydim_context *context, const ad_operation *operatio
 anydim_status ad_query_group(const anydim_context *context, const ad_operation *operation, const void *args,
                              int64_t count, anydim_call_info *info);
 
+/// Completes `answer`, which has the kernels' names, and gives it to the caller in `info`.
+anydim_status ad_answer_query(anydim_call_info *answer, ad_needs needs, anydim_call_info *info);
+
 #endif

@@ -22,9 +22,12 @@ static ad_group take_supported(const anydim_context *context, const ad_kernel *k
 }
 
 static void append_name(const anydim_context *context, const ad_kernel *kernel, anydim_call_info *info) {
+  char name[sizeof info->kernel];
   const size_t length = strlen(info->kernel);
-  snprintf(info->kernel + length, sizeof info->kernel - length, "%s%s_%s", length ? "+" : "", kernel->name,
-           context->isa_name);
+  const int name_length = snprintf(name, sizeof name, "%s_%s", kernel->name, context->isa_name);
+  if (strstr(info->kernel, name) || length + 1 + (size_t)name_length >= sizeof info->kernel) return;
+  if (length > 0) info->kernel[length] = '+';
+  memcpy(info->kernel + length + (length > 0), name, (size_t)name_length + 1);
 }
 
 anydim_status ad_dispatch_needs(const anydim_context *context, ad_operation_id operation, ad_group group,

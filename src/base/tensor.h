@@ -17,6 +17,16 @@ static inline void *tensor_at(const anydim_tensor *tensor, int64_t offset) {
   return (char *)tensor->data + offset * dtype_bytes(tensor->dtype);
 }
 
+/// Adds an axis of size 1 before `axis`, to a tensor that has room for one.
+static inline void tensor_insert_axis(anydim_tensor *tensor, int axis) {
+  for (int i = tensor->rank++; i > axis; i--) {
+    tensor->shape[i] = tensor->shape[i - 1];
+    tensor->strides[i] = tensor->strides[i - 1];
+  }
+  tensor->shape[axis] = 1;
+  tensor->strides[axis] = 0;
+}
+
 /// Whether a byte belongs to an element of each. Views that interleave, such as slices of one buffer, do not overlap.
 bool ad_tensors_overlap(const anydim_tensor *a, const anydim_tensor *b);
 

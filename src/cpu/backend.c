@@ -9,6 +9,7 @@
 #include "cpu/attention.h"
 #include "cpu/attention_backward.h"
 #include "cpu/isa.h"
+#include "cpu/region.h"
 
 enum { HUGE_PAGE_BYTES = 2 << 20 };
 
@@ -80,5 +81,6 @@ const ad_backend ad_cpu_backend = {
         {
             [AD_ATTENTION] = ad_cpu_attention,
             [AD_ATTENTION_BACKWARD] = ad_cpu_attention_backward,
+            [AD_REGION] = ad_cpu_region,
         },
 };

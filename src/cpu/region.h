@@ -5,7 +5,7 @@
 #include "backend.h"
 #include "problems/region.h"
 
-extern const ad_kernel ad_cpu_region_kernels[];
+extern const ad_kernel ad_cpu_region[];
 
 /// A finished block of a product, and its place in the output. `batch` counts the axes before the last two, as one.
 typedef struct {

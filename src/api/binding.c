@@ -1,0 +1,195 @@
+// Follows shapes and dtypes through a plan, and shares the workspace among the values in between.
+#include "api/binding.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/sizes.h"
+
+static ad_text name_of(const anydim_expr *expr, int value) {
+  ad_text name;
+  const int step = value - expr->graph.operand_count;
+  if (step < 0)
+    snprintf(name.text, sizeof name.text, "%s", expr->graph.names[value]);
+  else
+    snprintf(name.text, sizeof name.text, "the value at column %d", expr->steps[step].column);
+  return name;
+}
+
+static ad_text shape_of(const anydim_tensor *tensor) { return ad_shape_text(tensor->rank, tensor->shape); }
+
+// Widens the shape of `into` by NumPy's rules, or leaves it and says that it cannot be done.
+static bool broadcast_shapes(anydim_tensor *into, int rank, const int64_t *shape) {
+  const int common = (int)max_i64(into->rank, rank);
+  int64_t sizes[ANYDIM_MAX_RANK] = {0};
+  for (int back = 1; back <= common; back++) {
+    const int64_t a = back <= into->rank ? into->shape[into->rank - back] : 1;
+    const int64_t b = back <= rank ? shape[rank - back] : 1;
+    if (a != b && a != 1 && b != 1) return false;
+    sizes[common - back] = a == 1 ? b : a;
+  }
+  into->rank = common;
+  memcpy(into->shape, sizes, sizeof sizes);
+  return true;
+}
+
+// As NumPy's matmul: a side of rank 1 is a row on the left and a column on the right, and adds no axis to the result.
+static anydim_status shape_product(ad_binding *binding, const ad_step *step, anydim_tensor *product) {
+  const anydim_tensor *a = &binding->values[step->sides[0]].tensor, *b = &binding->values[step->sides[1]].tensor;
+  *product = (anydim_tensor){.dtype = ANYDIM_F32};
+  const char *fault = NULL;
+  if (a->rank == 0 || b->rank == 0)
+    fault = "each needs an axis";
+  else if (a->dtype != b->dtype || a->dtype == ANYDIM_BOOL)
+    fault = "they must share a float dtype";
+  else if (a->shape[a->rank - 1] != b->shape[max_i64(b->rank - 2, 0)])
+    fault = "their inner sizes must be equal";
+  else if (!broadcast_shapes(product, (int)max_i64(a->rank - 2, 0), a->shape) ||
+           !broadcast_shapes(product, (int)max_i64(b->rank - 2, 0), b->shape))
+    fault = "their leading axes must broadcast together";
+  if (fault)
+    return fail(ANYDIM_INVALID, "column %d: '@' has %s, %s %s, and %s, %s %s, but %s", step->product_column,
+                name_of(binding->expr, step->sides[0]).text, anydim_dtype_name(a->dtype), shape_of(a).text,
+                name_of(binding->expr, step->sides[1]).text, anydim_dtype_name(b->dtype), shape_of(b).text, fault);
+  if (a->rank > 1) product->shape[product->rank++] = a->shape[a->rank - 2];
+  if (b->rank > 1) product->shape[product->rank++] = b->shape[b->rank - 1];
+  double flops = 2.0 * (double)a->shape[a->rank - 1];
+  for (int axis = 0; axis < product->rank; axis++) flops *= (double)product->shape[axis];
+  binding->product_flops += flops;
+  return ANYDIM_OK;
+}
+
+static anydim_status shape_step(ad_binding *binding, const ad_step *step, ad_value *result) {
+  result->tensor.rank = 0;
+  if (step->has_product) {
+    TRY(shape_product(binding, step, &result->product));
+    result->tensor = result->product;
+  }
+  for (int i = 0; i < step->program.input_count; i++) {
+    if (step->inputs[i] == AD_NO_VALUE) continue;
+    const anydim_tensor *input = &binding->values[step->inputs[i]].tensor;
+    if (!broadcast_shapes(&result->tensor, input->rank, input->shape))
+      return fail(ANYDIM_INVALID, "%s has shape %s, which does not broadcast with the %s that it is combined with",
+                  name_of(binding->expr, step->inputs[i]).text, shape_of(input).text, shape_of(&result->tensor).text);
+  }
+  return ANYDIM_OK;
+}
+
+// Also refuses a shape that is too large.
+static anydim_status make_dense(anydim_tensor *tensor, anydim_dtype dtype) {
+  *tensor = anydim_tensor_dense(NULL, dtype, tensor->rank, tensor->shape);
+  return ad_check_tensor(&(ad_operand){"a value in the expression", tensor, AD_FLOATS, AD_ANY_RANK, AD_INPUT}, true);
+}
+
+static int64_t bytes_of(const anydim_tensor *tensor) {
+  return round_up(tensor_elements(tensor) * dtype_bytes(tensor->dtype), AD_CACHE_LINE_BYTES);
+}
+
+static int64_t grow_workspace(ad_binding *binding, int64_t bytes) {
+  const int64_t offset = binding->workspace_bytes;
+  binding->workspace_bytes = saturating_add(offset, bytes);
+  return offset;
+}
+
+// Whether the result of `step` may be written over that of `earlier`: nothing reads that again, or only this step does,
+// element by element.
+static bool can_overwrite(const ad_binding *binding, int earlier, int step) {
+  const ad_step *steps = binding->expr->steps;
+  if (steps[earlier].last_reader != step) return steps[earlier].last_reader < step;
+  return !steps[step].has_product &&
+         ad_tensors_coincide(&binding_result(binding, earlier)->tensor, &binding_result(binding, step)->tensor);
+}
+
+// The latest value that will do is the likeliest to be in a cache.
+static void find_memory(ad_binding *binding, int step) {
+  ad_value *result = binding_result(binding, step);
+  const int64_t bytes = bytes_of(&result->tensor);
+  for (int earlier = step - 1; earlier >= 0; earlier--) {
+    ad_value *old = binding_result(binding, earlier);
+    if (old->capacity_bytes < bytes || !can_overwrite(binding, earlier, step)) continue;
+    result->offset_bytes = old->offset_bytes;
+    result->capacity_bytes = old->capacity_bytes;
+    old->capacity_bytes = 0;
+    return;
+  }
+  result->offset_bytes = grow_workspace(binding, bytes);
+  result->capacity_bytes = bytes;
+}
+
+static anydim_dtype dtype_between(const ad_binding *binding, const ad_step *step, const anydim_tensor *out) {
+  if (step->dtype_operand != AD_NO_VALUE) {
+    const anydim_dtype other_side = binding->values[step->dtype_operand].tensor.dtype;
+    if (other_side != ANYDIM_BOOL) return other_side;
+  }
+  return out && binding->expr->fusion == ANYDIM_FUSION_NONE ? out->dtype : ANYDIM_F32;
+}
+
+static anydim_status become_out(anydim_tensor *result, const anydim_tensor *out) {
+  anydim_tensor common = *out;
+  if (!broadcast_shapes(&common, result->rank, result->shape) || common.rank != out->rank ||
+      memcmp(common.shape, out->shape, (size_t)out->rank * sizeof *out->shape) != 0)
+    return fail(ANYDIM_INVALID, "out has shape %s, and the result has %s, which does not broadcast to it",
+                shape_of(out).text, shape_of(result).text);
+  *result = *out;
+  return ANYDIM_OK;
+}
+
+static anydim_status bind_step(ad_binding *binding, int index, const anydim_tensor *out) {
+  const ad_step *step = &binding->expr->steps[index];
+  ad_value *result = binding_result(binding, index);
+  TRY(shape_step(binding, step, result));
+  if (out && index == binding->expr->step_count - 1) {
+    TRY(become_out(&result->tensor, out));
+  } else {
+    TRY(make_dense(&result->tensor, dtype_between(binding, step, out)));
+    find_memory(binding, index);
+  }
+  if (step->has_product && !product_is_fused(result)) {
+    TRY(make_dense(&result->product, ANYDIM_F32));
+    result->product_offset_bytes = grow_workspace(binding, bytes_of(&result->product));
+  }
+  return ANYDIM_OK;
+}
+
+anydim_status ad_check_operand_count(const char *name, const anydim_expr *expr, const anydim_tensor *operands,
+                                     int64_t count) {
+  if (count != expr->graph.operand_count)
+    return fail(ANYDIM_INVALID, "%s_count is %" PRId64 ", and the expression has %d", name, count,
+                expr->graph.operand_count);
+  return count > 0 && !operands ? fail(ANYDIM_INVALID, "%ss is NULL", name) : ANYDIM_OK;
+}
+
+anydim_status ad_bind(ad_binding *binding, ad_call *call, const anydim_expr *expr, const anydim_tensor *operands,
+                      int64_t operand_count, const anydim_tensor *out) {
+  binding->expr = expr;
+  binding->values = binding->few;
+  binding->product_flops = 0;
+  binding->workspace_bytes = 0;
+  if (!expr) return fail(ANYDIM_INVALID, "expr is NULL");
+  TRY(ad_check_operand_count("operand", expr, operands, operand_count));
+  const int value_count = expr->graph.operand_count + expr->step_count;
+  if (value_count > COUNT_OF(binding->few)) binding->values = malloc((size_t)value_count * sizeof(ad_value));
+  if (!binding->values) return fail(ANYDIM_OUT_OF_MEMORY, "no memory to describe %d values", value_count);
+
+  for (int i = 0; i < operand_count; i++) {
+    binding->values[i].tensor = operands[i];
+    const ad_operand operand = {expr->graph.names[i], &binding->values[i].tensor, AD_FLOATS | AD_BOOL, AD_ANY_RANK,
+                                expr->is_multiplied[i] ? AD_INPUT : AD_IN_PLACE};
+    TRY(ad_check_operands(call, &operand, 1));
+  }
+  for (int step = 0; step < expr->step_count; step++) TRY(bind_step(binding, step, out));
+  return ANYDIM_OK;
+}
+
+void ad_binding_release(ad_binding *binding) {
+  if (binding->values != binding->few) free(binding->values);
+}
+
+void ad_binding_place(ad_binding *binding, char *workspace) {
+  for (int step = 0; step < binding->expr->step_count; step++) {
+    ad_value *result = binding_result(binding, step);
+    if (step < binding->expr->step_count - 1) result->tensor.data = workspace + result->offset_bytes;
+    if (binding->expr->steps[step].has_product && !product_is_fused(result))
+      result->product.data = workspace + result->product_offset_bytes;
+  }
+}

@@ -1,0 +1,47 @@
+// An expression together with the operands of one call: the shape of every value, and where those in between are kept.
+#ifndef AD_API_BINDING_H
+#define AD_API_BINDING_H
+
+#include "api/call.h"
+#include "expr/plan.h"
+
+typedef struct {
+  anydim_tensor tensor;
+  anydim_tensor product; ///< The step's product, if it has one.
+  /// Memory, for all but the operands and the last result: a piece of the workspace, until a later value takes it over.
+  int64_t offset_bytes, capacity_bytes;
+  int64_t product_offset_bytes; ///< For a product that is stored, since it is not of the result's shape.
+} ad_value;
+
+typedef struct {
+  const anydim_expr *expr;
+  ad_value *values; ///< As expr/plan.h numbers them.
+  double product_flops;
+  int64_t workspace_bytes;
+  ad_value few[16]; ///< Only a large expression takes its values to the heap.
+} ad_binding;
+
+static inline ad_value *binding_result(const ad_binding *binding, int step) {
+  return &binding->values[binding->expr->graph.operand_count + step];
+}
+
+/// Whether the product of a step is computed together with its region.
+static inline bool product_is_fused(const ad_value *result) {
+  return result->product.rank == result->tensor.rank &&
+         memcmp(result->product.shape, result->tensor.shape, (size_t)result->tensor.rank * sizeof(int64_t)) == 0;
+}
+
+/// Checks that `operands` has a tensor for each operand of `expr`.
+anydim_status ad_check_operand_count(const char *name, const anydim_expr *expr, const anydim_tensor *operands,
+                                     int64_t count);
+
+/// Checks the operands and finds every shape. `out`, unless NULL, has been checked, and becomes the last result. The
+/// binding must be released even on failure.
+anydim_status ad_bind(ad_binding *binding, ad_call *call, const anydim_expr *expr, const anydim_tensor *operands,
+                      int64_t operand_count, const anydim_tensor *out);
+void ad_binding_release(ad_binding *binding);
+
+/// Points the values in between into a workspace of `binding->workspace_bytes`.
+void ad_binding_place(ad_binding *binding, char *workspace);
+
+#endif

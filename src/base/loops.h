@@ -1,0 +1,41 @@
+// The loops that visit tensors of one shape together, as few and as long as their strides allow.
+#ifndef AD_BASE_LOOPS_H
+#define AD_BASE_LOOPS_H
+
+#include "anydim/tensor.h"
+
+enum { AD_MAX_LOOPED_TENSORS = 9, AD_NO_AXIS = -1 };
+
+typedef struct {
+  int64_t size;
+  int64_t strides[AD_MAX_LOOPED_TENSORS];
+} ad_loop;
+
+/// Innermost first. There are at least two: a missing one has size 1.
+typedef struct {
+  int count;
+  ad_loop loops[ANYDIM_MAX_RANK];
+} ad_loop_nest;
+
+/// Orders the axes, but for `skipped_axis`, by the strides of tensors[0], and merges those that every tensor crosses at
+/// one stride. The shape is that of tensors[0]. A tensor that was left out gets strides of 0.
+void ad_nest_loops(ad_loop_nest *nest, const anydim_tensor *const *tensors, int tensor_count, int skipped_axis);
+
+/// The iterations that the loops from `first_loop` outwards make together.
+static inline int64_t nest_iterations(const ad_loop_nest *nest, int first_loop) {
+  int64_t iterations = 1;
+  for (int i = first_loop; i < nest->count; i++) iterations *= nest->loops[i].size;
+  return iterations;
+}
+
+/// Where one of those iterations starts in a tensor, in elements.
+static inline int64_t nest_offset(const ad_loop_nest *nest, int first_loop, int64_t iteration, int tensor) {
+  int64_t offset = 0;
+  for (int i = first_loop; iteration > 0; i++) {
+    offset += iteration % nest->loops[i].size * nest->loops[i].strides[tensor];
+    iteration /= nest->loops[i].size;
+  }
+  return offset;
+}
+
+#endif

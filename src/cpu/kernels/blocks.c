@@ -1,0 +1,82 @@
+// A block moves as one row if it is flat, in squares turned in registers if it is transposed, and otherwise by rows.
+// The last square of each side overlaps the one before.
+#include "cpu/kernels/blocks.h"
+
+#include "base/sizes.h"
+
+static bool moves_in_squares(const ad_view *view, int64_t rows, int64_t columns) {
+  return view->row_stride == 1 && view->column_stride != 1 && view->column_stride != 0 && rows >= VEC_LANES &&
+         columns >= VEC_LANES;
+}
+
+INLINE void load_block_as(anydim_dtype dtype, float *to, int64_t pitch, ad_view from, int64_t rows, int64_t columns) {
+  if (moves_in_squares(&from, rows, columns)) {
+    for (int64_t column = 0; column < columns; column += VEC_LANES) {
+      for (int64_t row = 0; row < rows; row += VEC_LANES) {
+        const int64_t i = min_i64(row, rows - VEC_LANES), j = min_i64(column, columns - VEC_LANES);
+        vec square[VEC_LANES];
+        UNROLL for (int k = 0; k < VEC_LANES; k++) {
+          square[k] = vec_load_as(dtype, from.data, (j + k) * from.column_stride + i);
+        }
+        vec_transpose(square);
+        UNROLL for (int k = 0; k < VEC_LANES; k++) vec_store(to + (i + k) * pitch + j, square[k]);
+      }
+    }
+  } else if (columns < VEC_LANES) {
+    for (int64_t j = 0; j < columns; j++)
+      for (int64_t i = 0; i < rows; i++)
+        to[i * pitch + j] = load_element(dtype, from.data, i * from.row_stride + j * from.column_stride);
+  } else {
+    for (int64_t i = 0; i < rows; i++)
+      load_row(to + i * pitch, dtype, view_at(&from, i, 0), from.column_stride, columns);
+  }
+}
+
+void load_block(float *to, int64_t pitch, const ad_view *from, int64_t rows, int64_t columns) {
+  if (pitch == columns && view_is_flat(from, rows, columns)) {
+    load_row(to, from->dtype, from->data, 1, rows * columns);
+    return;
+  }
+  switch (from->dtype) {
+  case ANYDIM_F16: load_block_as(ANYDIM_F16, to, pitch, *from, rows, columns); break;
+  case ANYDIM_BF16: load_block_as(ANYDIM_BF16, to, pitch, *from, rows, columns); break;
+  case ANYDIM_BOOL: load_block_as(ANYDIM_BOOL, to, pitch, *from, rows, columns); break;
+  default: load_block_as(ANYDIM_F32, to, pitch, *from, rows, columns); break;
+  }
+}
+
+INLINE void store_block_as(anydim_dtype dtype, ad_view to, const float *from, int64_t pitch, int64_t rows,
+                           int64_t columns) {
+  if (moves_in_squares(&to, rows, columns)) {
+    for (int64_t column = 0; column < columns; column += VEC_LANES) {
+      for (int64_t row = 0; row < rows; row += VEC_LANES) {
+        const int64_t i = min_i64(row, rows - VEC_LANES), j = min_i64(column, columns - VEC_LANES);
+        vec square[VEC_LANES];
+        UNROLL for (int k = 0; k < VEC_LANES; k++) square[k] = vec_load(from + (i + k) * pitch + j);
+        vec_transpose(square);
+        UNROLL for (int k = 0; k < VEC_LANES; k++) {
+          vec_store_as(dtype, to.data, (j + k) * to.column_stride + i, square[k]);
+        }
+      }
+    }
+  } else if (columns < VEC_LANES) {
+    for (int64_t j = 0; j < columns; j++)
+      for (int64_t i = 0; i < rows; i++)
+        store_element(dtype, to.data, i * to.row_stride + j * to.column_stride, from[i * pitch + j]);
+  } else {
+    for (int64_t i = 0; i < rows; i++)
+      store_row(dtype, view_at(&to, i, 0), to.column_stride, from + i * pitch, columns);
+  }
+}
+
+void store_block(const ad_view *to, const float *from, int64_t pitch, int64_t rows, int64_t columns) {
+  if (pitch == columns && view_is_flat(to, rows, columns)) {
+    store_row(to->dtype, to->data, 1, from, rows * columns);
+    return;
+  }
+  switch (to->dtype) {
+  case ANYDIM_F16: store_block_as(ANYDIM_F16, *to, from, pitch, rows, columns); break;
+  case ANYDIM_BF16: store_block_as(ANYDIM_BF16, *to, from, pitch, rows, columns); break;
+  default: store_block_as(ANYDIM_F32, *to, from, pitch, rows, columns); break;
+  }
+}

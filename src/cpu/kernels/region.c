@@ -1,0 +1,128 @@
+// Cuts a block into tiles and shows each to the interpreter as one dense row of f32. What is so already is used where
+// it lies. Any other dtype or layout is staged in L1, and short rows are thereby packed end to end.
+#include "cpu/kernels/region.h"
+
+#include "base/sizes.h"
+#include "cpu/kernels/blocks.h"
+#include "cpu/kernels/interpreter.h"
+
+// A staged tile is 2 KB, so the most that a program can have take 18 KB of L1. Under a transposed view, a tile has the
+// 16 rows that use all of a cache line of f32.
+enum { TILE = 512, TRANSPOSED_TILE_ROWS = 16 };
+
+typedef struct {
+  _Alignas(AD_CACHE_LINE_BYTES) float values[TILE];
+  // What `values` holds. An operand that broadcasts, such as a bias, is often the same from one tile to the next.
+  const void *source;
+  int64_t rows, columns;
+} stage;
+
+typedef struct {
+  const ad_region_block *block;
+  slot slots[AD_SLOT_COUNT];
+  stage stages[AD_MAX_INPUTS];
+  _Alignas(AD_CACHE_LINE_BYTES) float result[TILE];
+  float constants[AD_MAX_CONSTANTS][CHUNK];
+  float temporaries[AD_MAX_TEMPORARIES][CHUNK];
+} machine;
+
+static void fill_chunk(float *chunk, float value) {
+  UNROLL for (int k = 0; k < CHUNK_VECTORS; k++) vec_store(chunk + k * VEC_LANES, vec_splat(value));
+}
+
+static void start(machine *m, const ad_region_block *block) {
+  const ad_program *program = block->program;
+  m->block = block;
+  for (int i = 0; i < program->input_count; i++) m->stages[i].source = NULL;
+  for (int i = 0; i < program->constant_count; i++) {
+    fill_chunk(m->constants[i], program->constants[i]);
+    m->slots[AD_FIRST_CONSTANT + i] = (slot){m->constants[i], 0};
+  }
+  for (int i = 0; i < program->temporary_count; i++) m->slots[AD_FIRST_TEMPORARY + i] = (slot){m->temporaries[i], 0};
+}
+
+static bool is_used_in_place(const ad_view *view, int64_t rows, int64_t columns) {
+  return view->dtype == ANYDIM_F32 && view_is_flat(view, rows, columns) && rows * columns >= CHUNK;
+}
+
+static bool is_one_value(const ad_view *view, int64_t rows) {
+  return view->column_stride == 0 && (rows == 1 || view->row_stride == 0);
+}
+
+static slot present(const ad_view *input, int64_t rows, int64_t columns, stage *to) {
+  if (is_used_in_place(input, rows, columns)) return (slot){input->data, -1};
+  const bool one_value = is_one_value(input, rows);
+  if (to->source != input->data || to->rows != rows || to->columns != columns) {
+    if (one_value) {
+      fill_chunk(to->values, load_element(input->dtype, input->data, 0));
+    } else {
+      if (rows * columns < CHUNK) fill_chunk(to->values, 1.0f); // Stale bits could be subnormal, and slow.
+      load_block(to->values, columns, input, rows, columns);
+    }
+    to->source = input->data;
+    to->rows = rows;
+    to->columns = columns;
+  }
+  return (slot){to->values, one_value ? 0 : -1};
+}
+
+// A ragged end is covered by a chunk that overlaps the one before. It is computed first, since `out` may be an input.
+static void compute(const machine *m, int64_t count, float *out) {
+  const ad_program *program = m->block->program;
+  const int64_t whole = round_down(count, CHUNK);
+  float last[CHUNK];
+  if (whole < count) interpret(program, m->slots, count - CHUNK, CHUNK, last, false);
+  interpret(program, m->slots, 0, whole, out, false);
+  if (whole < count) memcpy(out + count - CHUNK, last, sizeof last);
+}
+
+// Only whole cache lines bypass the caches. Ordinary chunks, which overlap them, cover the ends.
+static void compute_streaming(const machine *m, int64_t count, float *out) {
+  const ad_program *program = m->block->program;
+  const int64_t first = (int64_t)(-(uintptr_t)out % AD_CACHE_LINE_BYTES / sizeof *out);
+  const int64_t whole = round_down(count - first, CHUNK);
+  if (first > 0) interpret(program, m->slots, 0, CHUNK, out, false);
+  interpret(program, m->slots, first, whole, out + first, true);
+  if (first + whole < count) interpret(program, m->slots, count - CHUNK, CHUNK, out + count - CHUNK, false);
+}
+
+static void run_tile(machine *m, int64_t row, int64_t column, int64_t rows, int64_t columns) {
+  const ad_region_block *block = m->block;
+  for (int i = 0; i < block->program->input_count; i++) {
+    const ad_view input = view_from(&block->inputs[i], row, column);
+    m->slots[i] = present(&input, rows, columns, &m->stages[i]);
+  }
+  const ad_view out = view_from(&block->out, row, column);
+  const int64_t count = rows * columns;
+  if (!is_used_in_place(&out, rows, columns)) {
+    compute(m, max_i64(count, CHUNK), m->result);
+    store_block(&out, m->result, columns, rows, columns);
+  } else if (block->stream && count >= TILE) {
+    compute_streaming(m, count, out.data);
+  } else {
+    compute(m, count, out.data);
+  }
+}
+
+static int64_t tile_columns(const ad_region_block *block) {
+  bool transposed = view_is_transposed(&block->out), staged = !is_used_in_place(&block->out, 1, block->columns);
+  for (int i = 0; i < block->program->input_count; i++) {
+    const ad_view *input = &block->inputs[i];
+    transposed |= view_is_transposed(input);
+    staged |= !is_used_in_place(input, 1, block->columns) && !is_one_value(input, 1);
+  }
+  if (transposed) return min_i64(block->columns, TILE / min_i64(block->rows, TRANSPOSED_TILE_ROWS));
+  return staged ? min_i64(block->columns, TILE) : block->columns;
+}
+
+static void run(const ad_region_block *block) {
+  machine m;
+  start(&m, block);
+  const int64_t columns = tile_columns(block), rows = max_i64(TILE / columns, 1);
+  for (int64_t row = 0; row < block->rows; row += rows)
+    for (int64_t column = 0; column < block->columns; column += columns)
+      run_tile(&m, row, column, min_i64(rows, block->rows - row), min_i64(columns, block->columns - column));
+  if (block->stream) vec_stream_fence();
+}
+
+const ad_region_loops PER_ISA(ad_region_loops) = {run};

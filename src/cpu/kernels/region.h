@@ -1,0 +1,23 @@
+// The loops that run a region's bytecode.
+#ifndef AD_CPU_KERNELS_REGION_H
+#define AD_CPU_KERNELS_REGION_H
+
+#include "cpu/isa.h"
+#include "cpu/view.h"
+#include "problems/region.h"
+
+/// Two axes of a region.
+typedef struct {
+  const ad_program *program;
+  int64_t rows, columns;
+  bool stream; ///< The output is too large to stay in the caches, and is none of the inputs.
+  ad_view out, inputs[AD_MAX_INPUTS];
+} ad_region_block;
+
+typedef struct {
+  void (*run)(const ad_region_block *block);
+} ad_region_loops;
+
+DECLARE_PER_ISA(ad_region_loops);
+
+#endif

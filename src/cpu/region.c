@@ -1,0 +1,135 @@
+// Shares an element-wise region among threads, as blocks of its two innermost loops.
+#include "cpu/region.h"
+
+#include "base/loops.h"
+#include "base/sizes.h"
+#include "base/tensor.h"
+#include "cpu/kernels/region.h"
+
+_Static_assert(AD_MAX_LOOPED_TENSORS >= 1 + AD_MAX_INPUTS, "a nest holds the output and every input");
+
+// Less than the smallest task is done before another thread has started. Up to the largest, each thread gets one task,
+// and so tends to find its part of the tensors in its own cache.
+enum { SMALLEST_TASK_ELEMENTS = 1 << 13, LARGEST_TASK_ELEMENTS = 1 << 18 };
+
+// Under a transposed view, a task is a square, so that both sides are read in runs of many cache lines.
+enum { TRANSPOSED_TASK_SIDE = 128 };
+
+// Cuts between tasks fall on cache lines and on whole chunks of the interpreter.
+enum { COLUMN_GRAIN = 512 };
+
+typedef struct {
+  const ad_region_loops *loops;
+  const ad_program *program;
+  const anydim_tensor *tensors[1 + AD_MAX_INPUTS]; // The output, then the inputs.
+  ad_loop_nest nest;                               // Columns, rows, and the loops that count planes.
+  bool stream;
+  int64_t task_columns, task_rows, task_planes;
+  int64_t tasks_across, tasks_down;
+} job;
+
+// If some tensor is dense along another loop than the innermost, makes that loop the rows.
+static bool find_transposed_loop(ad_loop_nest *nest, int tensor_count) {
+  for (int t = 1; t < tensor_count; t++) {
+    if (llabs(nest->loops[0].strides[t]) <= 1) continue;
+    for (int i = 1; i < nest->count; i++) {
+      if (nest->loops[i].strides[t] != 1) continue;
+      const ad_loop rows = nest->loops[i];
+      nest->loops[i] = nest->loops[1];
+      nest->loops[1] = rows;
+      return true;
+    }
+  }
+  return false;
+}
+
+static int64_t cut_into_tasks(job *work, int threads, bool transposed) {
+  const int64_t columns = work->nest.loops[0].size, rows = work->nest.loops[1].size;
+  const int64_t planes = nest_iterations(&work->nest, 2), elements = columns * rows * planes;
+  const int64_t shares = clamp_i64(elements / SMALLEST_TASK_ELEMENTS, 1, threads);
+  const int64_t target = min_i64(divide_up(elements, shares), LARGEST_TASK_ELEMENTS);
+  const int64_t widest = transposed ? target / min_i64(rows, TRANSPOSED_TASK_SIDE) : round_up(target, COLUMN_GRAIN);
+  work->task_columns = min_i64(columns, widest);
+  work->task_rows = min_i64(rows, divide_up(target, work->task_columns));
+  work->task_planes = divide_up(target, work->task_columns * work->task_rows);
+  work->tasks_across = divide_up(columns, work->task_columns);
+  work->tasks_down = divide_up(rows, work->task_rows);
+  return work->tasks_across * work->tasks_down * divide_up(planes, work->task_planes);
+}
+
+static ad_view view_of(const job *work, int tensor, int64_t plane, int64_t row, int64_t column) {
+  const ad_view whole = {tensor_at(work->tensors[tensor], nest_offset(&work->nest, 2, plane, tensor)),
+                         work->tensors[tensor]->dtype, work->nest.loops[1].strides[tensor],
+                         work->nest.loops[0].strides[tensor]};
+  return view_from(&whole, row, column);
+}
+
+static void run_task(void *data, int64_t task, int thread) {
+  (void)thread;
+  const job *work = data;
+  const int64_t column = task % work->tasks_across * work->task_columns;
+  const int64_t row = task / work->tasks_across % work->tasks_down * work->task_rows;
+  const int64_t first_plane = task / work->tasks_across / work->tasks_down * work->task_planes;
+  const int64_t end_plane = min_i64(first_plane + work->task_planes, nest_iterations(&work->nest, 2));
+  ad_region_block block;
+  block.program = work->program;
+  block.rows = min_i64(work->task_rows, work->nest.loops[1].size - row);
+  block.columns = min_i64(work->task_columns, work->nest.loops[0].size - column);
+  block.stream = work->stream;
+  for (int64_t plane = first_plane; plane < end_plane; plane++) {
+    block.out = view_of(work, 0, plane, row, column);
+    for (int i = 0; i < work->program->input_count; i++) block.inputs[i] = view_of(work, 1 + i, plane, row, column);
+    work->loops->run(&block);
+  }
+}
+
+static void run_region(const anydim_context *context, const ad_region *region) {
+  const int tensor_count = 1 + region->program->input_count;
+  job work;
+  work.loops = FOR_ISA(ad_region_loops, context);
+  work.program = region->program;
+  work.tensors[0] = &region->out;
+  for (int t = 1; t < tensor_count; t++) work.tensors[t] = &region->inputs[t - 1];
+  ad_nest_loops(&work.nest, work.tensors, tensor_count, AD_NO_AXIS);
+  const bool transposed = find_transposed_loop(&work.nest, tensor_count);
+  const int64_t out_bytes = tensor_elements(&region->out) * dtype_bytes(region->out.dtype);
+  work.stream = !region->in_place && out_bytes >= context->caches.l3_bytes / 2;
+  ad_parallel_for(&context->pool, cut_into_tasks(&work, context->pool.threads, transposed), run_task, &work);
+}
+
+static ad_needs needs(const anydim_context *context, ad_group group) {
+  (void)context;
+  return (ad_needs){.launches = group.count};
+}
+
+static anydim_status run(const anydim_context *context, ad_group group, void *workspace) {
+  (void)workspace;
+  for (int64_t i = 0; i < group.count; i++) run_region(context, group.problems[i]);
+  return ANYDIM_OK;
+}
+
+const ad_kernel ad_cpu_region[] = {{"region", NULL, needs, run}, {0}};
+
+static ad_view view_under(const anydim_tensor *tensor, const ad_product_tile *tile) {
+  const int row_axis = tensor->rank - 2;
+  const int64_t row_stride = tensor->strides[row_axis], column_stride = tensor->strides[row_axis + 1];
+  int64_t offset = tile->first_row * row_stride + tile->first_column * column_stride, batch = tile->batch;
+  for (int axis = row_axis - 1; batch > 0; axis--) {
+    offset += batch % tensor->shape[axis] * tensor->strides[axis];
+    batch /= tensor->shape[axis];
+  }
+  return (ad_view){tensor_at(tensor, offset), tensor->dtype, row_stride, column_stride};
+}
+
+void ad_cpu_run_epilogue(const anydim_context *context, const ad_region *epilogue, const ad_product_tile *tile) {
+  const ad_view product = {(void *)tile->values, ANYDIM_F32, tile->row_stride, tile->column_stride};
+  ad_region_block block;
+  block.program = epilogue->program;
+  block.rows = tile->rows;
+  block.columns = tile->columns;
+  block.stream = false;
+  block.out = view_under(&epilogue->out, tile);
+  for (int i = 0; i < epilogue->program->input_count; i++)
+    block.inputs[i] = i == epilogue->product ? product : view_under(&epilogue->inputs[i], tile);
+  FOR_ISA(ad_region_loops, context)->run(&block);
+}
