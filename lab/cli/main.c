@@ -3,13 +3,18 @@
 #include "base/memory.h"
 #include "base/suggest.h"
 #include "cli/commands.h"
+#include "workers/serve.h"
 
 #include <anydim/anydim.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 
 // clang-format off
 static const command *const commands[] = {
+    &list_command,
+    &verify_command,
+    &env_command,
     NULL,
 };
 // clang-format on
@@ -56,6 +61,8 @@ static exit_status run(int argc, char **argv) {
 
 int main(int argc, char **argv) {
   memory_check_json();
+  signal(SIGXFSZ, SIG_IGN); // A file that reaches its quota is then an error like any other full disk.
+  if (argc > 1 && strcmp(argv[1], "worker") == 0) return serve_requests();
   const exit_status status = run(argc, argv);
   if (status != STATUS_DONE || (fflush(stdout) == 0 && !ferror(stdout))) return status;
   error_set("cannot write to standard output");

@@ -1,0 +1,129 @@
+// Joins the plan, the runner, the journal and the report.
+#include "cli/measure.h"
+
+#include "base/files.h"
+#include "base/memory.h"
+#include "base/shell.h"
+#include "cli/dry_run.h"
+#include "measure/runner.h"
+#include "report/report.h"
+#include "results/environment.h"
+#include "results/folder.h"
+#include "results/record.h"
+#include "spec/shards.h"
+
+#include <stdlib.h>
+
+const flag MEASURE_FLAGS[] = {
+    {"json", TAKES_NONE, NULL, "print a record on each line in place of the table"},
+    {"dry-run", TAKES_NONE, NULL, "list the cases, with estimates of time and memory, and measure nothing"},
+    {"shard", TAKES_ONE, "I/N", "measure only share I of N, counted from 0"},
+    {0},
+};
+
+typedef struct destination {
+  journal *file;
+  bool prints_json;
+} destination;
+
+static bool keep_records(void *user_data, json_t *records) {
+  const destination *to = user_data;
+  return journal_append(to->file, records) && (!to->prints_json || print_record_lines(NULL, records));
+}
+
+// The first process of a run describes the machine. A later one adds the peers that only it uses.
+static bool record_environment(const char *folder, const run_settings *settings, runner *measurer) {
+  json_t *now = environment_describe(settings->threads, settings->isa, runner_peers(measurer));
+  if (!now) return false;
+  json_t *first = json_file_read(folder, "env.json");
+  if (first) {
+    json_t *was = environment_flatten(first), *is = environment_flatten(now);
+    static const char *const WATCHED[] = {"cpu.model", "anydim.version", "anydim.commit"};
+    for (size_t i = 0; i < COUNT_OF(WATCHED); i++)
+      if (!field_is(is, WATCHED[i], field_text(was, WATCHED[i])) && json_object_get(is, WATCHED[i]))
+        warning("%s is %s here, and was %s when this run started", WATCHED[i], field_text(is, WATCHED[i]),
+                field_text(was, WATCHED[i]));
+    json_object_update_missing(json_object_get(first, "peers"), json_object_get(now, "peers"));
+    json_decref(was);
+    json_decref(is);
+  }
+  const bool ok = json_file_write(folder, "env.json", first ? first : now);
+  json_decref(first);
+  json_decref(now);
+  return ok;
+}
+
+static void say_how_to_finish(const char *folder, const char *shard) {
+  text_buffer line = {0};
+  shell_quote(&line, folder);
+  if (shard) text_printf(&line, " --shard %s", shard);
+  fprintf(stderr, "The finished records are kept. To measure the rest: anydim run --resume %s\n", text_string(&line));
+  text_free(&line);
+}
+
+static exit_status measure_into(const char *folder, const request *asked, runner *measurer, journal_shard shard) {
+  destination to = {.file = journal_open(folder, shard), .prints_json = arguments_find(asked->given, "json") != NULL};
+  if (!to.file || !record_environment(folder, &asked->plan.settings, measurer)) {
+    journal_close(to.file);
+    return error_report(STATUS_FAILED);
+  }
+  const exit_status measured = runner_run(measurer, keep_records, &to);
+  if (measured == STATUS_FAILED) error_report(measured);
+  journal_close(to.file);
+  const exit_status reported = report_run(folder, shard, !to.prints_json);
+  if (measured == STATUS_DONE) return reported;
+  say_how_to_finish(folder, arguments_value(asked->given, "shard", NULL));
+  return measured;
+}
+
+static void say_if_scaled(const json_t *config) {
+  const char *name;
+  json_t *entry;
+  json_object_foreach (json_object_get(config, "experiments"), name, entry)
+    if (json_is_true(json_object_get(entry, "scaled"))) {
+      fprintf(stderr, "The sizes are scaled down for a CPU; a run started with --full has those for a GPU.\n");
+      return;
+    }
+}
+
+static exit_status carry_out(const request *asked, journal_shard shard) {
+  runner *measurer = runner_create(&asked->plan);
+  if (!measurer) return error_report(STATUS_USAGE);
+  say_if_scaled(asked->config);
+  exit_status status;
+  if (arguments_find(asked->given, "dry-run")) {
+    status = dry_run(measurer, arguments_find(asked->given, "json") != NULL);
+  } else {
+    char *folder = request_open_folder(asked, shard.count > 1);
+    status = folder ? measure_into(folder, asked, measurer, shard) : error_report(STATUS_USAGE);
+    free(folder);
+  }
+  runner_destroy(measurer);
+  return status;
+}
+
+// A run that was killed early, or only submitted, has no journal yet.
+static json_t *read_finished(const char *folder) {
+  char *path = string_format("%s/journal", folder);
+  json_t *records = folder_exists(path) ? journal_read(folder, NULL) : json_array();
+  free(path);
+  return records;
+}
+
+exit_status measure(const arguments *given, spec_finder *find) {
+  journal_shard shard;
+  if (!shard_parse(arguments_value(given, "shard", "0/1"), &shard)) return error_report(STATUS_USAGE);
+  request asked;
+  bool ok = request_prepare(&asked, given, find);
+  json_t *finished = ok && asked.resumed ? read_finished(asked.resumed) : NULL;
+  ok = ok && (finished || !asked.resumed);
+  if (ok) {
+    asked.plan.finished = finished;
+    shard_keep(&asked.plan, shard);
+    if (asked.plan.experiment_count == 0) warning("this shard has no cases, since a sweep is never divided");
+  }
+  const exit_status status = ok ? carry_out(&asked, shard) : error_report(STATUS_USAGE);
+  json_decref(finished);
+  request_free(&asked);
+  return status;
+}

@@ -1,0 +1,12 @@
+// Carries out a request on this machine: all that `bench` and `run` do once they have a spec.
+#ifndef LAB_CLI_MEASURE_H
+#define LAB_CLI_MEASURE_H
+
+#include "cli/request.h"
+
+// Their flags beside those of cli/flags.h.
+extern const flag MEASURE_FLAGS[];
+
+exit_status measure(const arguments *given, spec_finder *find);
+
+#endif

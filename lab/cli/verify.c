@@ -1,0 +1,152 @@
+// `anydim verify`: the conformance tables that the tests run, on the user's own devices.
+#include "base/memory.h"
+#include "base/suggest.h"
+#include "cli/commands.h"
+#include "conformance/conformance.h"
+#include "spec/devices.h"
+#include "workloads/axis.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct context_list {
+  anydim_context **contexts;
+  size_t count;
+} context_list;
+
+typedef struct tally {
+  int cases, failures;
+} tally;
+
+// A new array of a flag's values, which commas may separate too.
+static json_t *values_of(const arguments *given, const char *name) {
+  const given_flag *found = arguments_find(given, name);
+  json_t *values = json_array();
+  for (size_t i = 0; found && i < found->values.count; i++) {
+    char *word = string_copy(found->values.words[i]), *rest = NULL;
+    for (const char *piece = strtok_r(word, ", ", &rest); piece; piece = strtok_r(NULL, ", ", &rest))
+      json_array_append_new(values, json_string_nocheck(piece));
+    free(word);
+  }
+  return values;
+}
+
+static bool open_context(context_list *list, const char *device, const anydim_context_options *options) {
+  list->contexts = reallocate((void *)list->contexts, list->count + 1, sizeof(anydim_context *));
+  return anydim_context_create(device, options, &list->contexts[list->count++]) == ANYDIM_OK ||
+         error_set("%s", anydim_last_error());
+}
+
+static bool read_threads(const arguments *given, int64_t *threads) {
+  const axis rule = {.name = "--threads", .type = AXIS_INTEGER, .min = 1, .max = ANYDIM_MAX_THREADS};
+  json_t *value = axis_parse(&rule, arguments_value(given, "threads", "none"));
+  const bool ok = value != NULL;
+  *threads = json_integer_value(value);
+  json_decref(value);
+  return ok;
+}
+
+// All are opened first, so that a mistake in the last is known before the first is tested.
+static bool open_contexts(const arguments *given, context_list *list) {
+  anydim_context_options options = ANYDIM_CONTEXT_OPTIONS_INIT;
+  json_t *named = values_of(given, "device"), *isas = values_of(given, "isa");
+  json_t *devices = json_array_size(named) ? json_array() : devices_default();
+  bool ok = read_threads(given, &options.threads);
+  for (size_t i = 0; ok && i < json_array_size(named); i++)
+    ok = devices_add(devices, json_string_value(json_array_get(named, i)));
+  const bool every_isa = json_array_size(isas) == 0;
+  for (int i = 0; every_isa && anydim_available_isa(i); i++)
+    json_array_append_new(isas, json_string(anydim_available_isa(i)));
+
+  for (size_t i = 0; ok && i < json_array_size(devices); i++) {
+    const char *device = json_string_value(json_array_get(devices, i));
+    const bool is_cpu = strcmp(device, "cpu") == 0;
+    for (size_t k = 0; ok && k < (is_cpu ? json_array_size(isas) : 1); k++) {
+      options.isa = is_cpu ? json_string_value(json_array_get(isas, k)) : NULL;
+      ok = open_context(list, device, &options);
+    }
+  }
+  json_decref(devices);
+  json_decref(isas);
+  json_decref(named);
+  return ok;
+}
+
+static bool check_operation(const char *name) {
+  suggestion nearest = {.typed = name};
+  for (const conf_table *const *table = conf_tables; *table; table++) {
+    if (strcmp((*table)->name, name) == 0) return true;
+    suggestion_consider(&nearest, (*table)->name);
+  }
+  return error_set("no operation is named '%s'%s", name, suggestion_hint(&nearest));
+}
+
+static bool is_chosen(const word_list *names, const conf_table *table) {
+  for (size_t i = 0; i < names->count; i++)
+    if (strcmp(names->words[i], table->name) == 0) return true;
+  return names->count == 0;
+}
+
+static void run_table(anydim_context *context, const conf_table *table, tally *total) {
+  anydim_context_info info = ANYDIM_CONTEXT_INFO_INIT;
+  anydim_context_query(context, &info);
+  const int count = conf_case_count(table);
+  int passed = 0;
+  double worst = 0;
+  for (int i = 0; i < count; i++) {
+    const conf_result result = conf_run_case(context, table, i, NULL);
+    if (!result.passed)
+      printf("FAILED on %s, %s: %s %s: %s\n", info.device, info.isa, table->name, result.name, result.reason);
+    passed += result.passed;
+    worst = fmax(worst, result.share_of_bound);
+  }
+  printf("%-8s %-8s %-20s %4d of %-4d %9.0f%%\n", info.device, info.isa, table->name, passed, count, 100 * worst);
+  fflush(stdout);
+  total->cases += count;
+  total->failures += count - passed;
+}
+
+static exit_status run_tables(const context_list *list, const word_list *names) {
+  tally total = {0};
+  printf("%-8s %-8s %-20s %-12s %s\n", "device", "isa", "operation", "   passed", "worst error, of its bound");
+  for (size_t i = 0; i < list->count; i++)
+    for (const conf_table *const *table = conf_tables; *table; table++)
+      if (is_chosen(names, *table)) run_table(list->contexts[i], *table, &total);
+  if (total.failures)
+    printf("\n%d of %d cases FAILED.\n", total.failures, total.cases);
+  else
+    printf("\nAll %d cases passed.\n", total.cases);
+  return total.failures ? STATUS_FAILED : STATUS_DONE;
+}
+
+static exit_status verify(const arguments *given) {
+  for (size_t i = 0; i < given->operands.count; i++)
+    if (!check_operation(given->operands.words[i])) return error_report(STATUS_USAGE);
+  context_list list = {0};
+  const exit_status status =
+      open_contexts(given, &list) ? run_tables(&list, &given->operands) : error_report(STATUS_USAGE);
+  for (size_t i = 0; i < list.count; i++) anydim_context_destroy(list.contexts[i]);
+  free((void *)list.contexts);
+  return status;
+}
+
+const command verify_command = {
+    .name = "verify",
+    .summary = "check every kernel against float64 on this machine",
+    .usage = "[OPERATION...] [FLAG...]",
+    .description = "Runs the conformance tables, which hold the hard cases of each operation and seeded random ones, "
+                   "and compares every answer with a float64 reference. Exits with 1 if any case fails.",
+    .examples = "anydim verify\n"
+                "anydim verify attention --isa avx2 --threads 1",
+    .flags =
+        (const flag[]){
+            {"device", TAKES_MANY, "NAME...", "cpu, cuda[:N], hip[:N] or all (default: the first GPU, else the CPU)"},
+            {"isa", TAKES_MANY, "NAME...", "generic, avx2, avx512 or neon (default: every one that this CPU has)"},
+            {"threads", TAKES_ONE, "N", "on a CPU (default: all cores)"},
+            {0},
+        },
+    .max_operands = SIZE_MAX,
+    .run = verify,
+};

@@ -1,0 +1,220 @@
+// Expands the parts of a config into cases: for each shape, the product of the axes, with the last one moving fastest.
+#include "spec/cases.h"
+
+#include "base/memory.h"
+#include "base/suggest.h"
+#include "base/text.h"
+#include "results/record.h"
+#include "spec/axes.h"
+#include "spec/fields.h"
+#include "spec/limits.h"
+#include "spec/settings.h"
+#include "spec/values.h"
+#include "workers/implementation.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static const workload *workload_of(const json_t *part) { return workload_find(field_text(part, "workload")); }
+
+static size_t shape_count(const json_t *part) {
+  const size_t count = json_array_size(json_object_get(part, "shapes"));
+  return count ? count : 1;
+}
+
+static const json_t *shape_at(const json_t *part, size_t index) {
+  return json_array_get(json_object_get(part, "shapes"), index);
+}
+
+// A double, since the product of a few ranges overflows any integer. `counts` has those of the part's own axes.
+static double count_product(const json_t *counts, const json_t *shape, const workload *work) {
+  json_t *axes = axes_overlay(counts, shape, work), *items;
+  double product = 1;
+  const char *text;
+  json_object_foreach (axes, text, items) {
+    axis_key key;
+    axis_key_parse(work, text, &key);
+    product *= json_object_get(shape, text) ? (double)items_count(key.axes[0], items) : json_number_value(items);
+  }
+  json_decref(axes);
+  return product;
+}
+
+static double count_cases(const json_t *part) {
+  const workload *work = workload_of(part);
+  json_t *counts = json_object(), *items;
+  const char *text;
+  json_object_foreach (json_object_get(part, "axes"), text, items) {
+    axis_key key;
+    axis_key_parse(work, text, &key);
+    json_object_set_new(counts, text, json_integer(items_count(key.axes[0], items)));
+  }
+  double count = 0;
+  for (size_t i = 0; i < shape_count(part); i++) count += count_product(counts, shape_at(part, i), work);
+  json_decref(counts);
+  return count * (double)json_array_size(json_object_get(part, "devices"));
+}
+
+static bool check_count(const origins *from, const json_t *experiments) {
+  double count = 0;
+  const char *name;
+  json_t *entry, *part;
+  size_t i;
+  json_object_foreach ((json_t *)experiments, name, entry)
+    json_array_foreach (json_object_get(entry, "parts"), i, part) {
+      count += count_cases(part);
+      if (count > MAX_CASES)
+        return origins_fail(from, part, "'%s' brings the cases to %.15g, past the limit of %d", name, count, MAX_CASES);
+    }
+  return true;
+}
+
+typedef struct expansion {
+  const workload *work;
+  json_t *axes;  // the values of each key
+  json_t *given; // the case so far
+  json_t *seen, *cases;
+} expansion;
+
+// Two shapes may give the same case, and so may values that mean nothing together, like `padding` without `pad_to`.
+static bool add_case(const expansion *self) {
+  json_t *values = workload_complete(self->work, self->given), *value;
+  if (!values) return false;
+  text_buffer key = {0};
+  const char *name;
+  json_object_foreach (values, name, value) {
+    char *text = axis_format(value);
+    text_printf(&key, "%s\x1f", text);
+    free(text);
+  }
+  if (!json_object_get(self->seen, text_string(&key))) json_array_append(self->cases, values);
+  json_object_set(self->seen, text_string(&key), json_true());
+  text_free(&key);
+  json_decref(values);
+  return true;
+}
+
+// Goes through the values of the key at the iterator `at`, and for each, through those of the later keys.
+static bool add_product(const expansion *self, void *at) {
+  if (!at) return add_case(self);
+  axis_key key;
+  axis_key_parse(self->work, json_object_iter_key(at), &key);
+  size_t index;
+  json_t *value;
+  json_array_foreach (json_object_iter_value(at), index, value) {
+    for (size_t i = 0; i < key.count; i++) json_object_set(self->given, key.axes[i]->name, value);
+    if (!add_product(self, json_object_iter_next(self->axes, at))) return false;
+  }
+  return true;
+}
+
+// The keys go in the workload's order, so that the order of the cases does not depend on how a spec was written.
+static bool add_shape(expansion *self, const json_t *axes) {
+  self->axes = json_object();
+  self->given = json_object();
+  for (const axis *which = self->work->axes; which->name; which++) {
+    const char *text;
+    json_t *items;
+    axis_key key;
+    json_object_foreach ((json_t *)axes, text, items)
+      if (axis_key_parse(self->work, text, &key) && key.axes[0] == which)
+        json_object_set_new(self->axes, text, items_expand(which, items));
+  }
+  const bool ok = add_product(self, json_object_iter(self->axes));
+  json_decref(self->axes);
+  json_decref(self->given);
+  return ok;
+}
+
+// The cases that an experiment has so far in parts that would give the same records as this one.
+static json_t *seen_by_like_parts(json_t *seen, const json_t *part) {
+  json_t *kind = json_pack("[OOO?]", json_object_get(part, "workload"), json_object_get(part, "devices"),
+                           json_object_get(part, "impls"));
+  char *key = json_dumps(kind, JSON_COMPACT);
+  if (!json_object_get(seen, key)) json_object_set_new(seen, key, json_object());
+  json_t *cases = json_object_get(seen, key);
+  free(key);
+  json_decref(kind);
+  return cases;
+}
+
+static bool add_cases(const origins *from, const json_t *part, json_t *seen, json_t *cases) {
+  expansion self = {.work = workload_of(part), .seen = seen_by_like_parts(seen, part), .cases = cases};
+  bool ok = true;
+  for (size_t i = 0; ok && i < shape_count(part); i++) {
+    const json_t *shape = shape_at(part, i);
+    json_t *axes = axes_overlay(json_object_get(part, "axes"), shape, self.work);
+    ok = add_shape(&self, axes) || origins_blame(from, shape ? shape : part);
+    json_decref(axes);
+  }
+  return ok;
+}
+
+static bool add_part(const origins *from, const char *name, const json_t *part, json_t *seen, run_plan *plan) {
+  json_t *cases = json_array();
+  const bool ok = add_cases(from, part, seen, cases);
+  const json_t *devices = json_object_get(part, "devices");
+  experiment *rows =
+      reallocate((void *)plan->experiments, plan->experiment_count + json_array_size(devices), sizeof *rows);
+  plan->experiments = rows;
+  for (size_t i = 0; json_array_size(cases) > 0 && i < json_array_size(devices); i++)
+    rows[plan->experiment_count++] = (experiment){
+        .name = name,
+        .work = workload_of(part),
+        .device = json_string_value(json_array_get(devices, i)),
+        .cases = json_incref(cases),
+        .impls = json_object_get(part, "impls"),
+        .impls_required = json_is_true(json_object_get(part, "required")),
+        .budget = part_to_budget(part),
+    };
+  json_decref(cases);
+  return ok;
+}
+
+static bool runs_label(const experiment *row, suggestion *wanted) {
+  json_t *impls = row->impls ? json_incref(row->impls) : json_pack("[sss*]", "anydim", "torch", row->work->baseline);
+  bool found = false;
+  for (size_t i = 0; !found && i < json_array_size(impls); i++) {
+    implementation impl = {0};
+    if (implementation_parse(json_string_value(json_array_get(impls, i)), &impl)) {
+      found = strcmp(impl.label, wanted->typed) == 0;
+      suggestion_consider(wanted, impl.label);
+    }
+    implementation_free(&impl);
+  }
+  json_decref(impls);
+  return found;
+}
+
+static bool check_baseline(const char *baseline, const run_plan *plan) {
+  if (!baseline) return true;
+  suggestion wanted = {.typed = baseline};
+  for (size_t i = 0; i < plan->experiment_count; i++)
+    if (runs_label(&plan->experiments[i], &wanted)) return true;
+  const char *hint = suggestion_hint(&wanted);
+  return error_set("the baseline '%s' is not among the implementations%s", baseline,
+                   hint[0] ? hint : "; add it with --impl");
+}
+
+bool cases_plan(const origins *from, const json_t *config, run_plan *plan) {
+  const json_t *options = json_object_get(config, "options"), *experiments = json_object_get(config, "experiments");
+  *plan = (run_plan){.settings = options_to_settings(options)};
+  if (!check_count(from, experiments)) return false;
+  const char *name;
+  json_t *entry;
+  json_object_foreach ((json_t *)experiments, name, entry) {
+    json_t *parts = json_object_get(entry, "parts"), *seen = json_object();
+    bool ok = true;
+    for (size_t i = 0; ok && i < json_array_size(parts); i++)
+      ok = add_part(from, name, json_array_get(parts, i), seen, plan);
+    json_decref(seen);
+    if (!ok) return false;
+  }
+  return check_baseline(json_string_value(json_object_get(options, "baseline")), plan);
+}
+
+void cases_free(run_plan *plan) {
+  for (size_t i = 0; i < plan->experiment_count; i++) json_decref(plan->experiments[i].cases);
+  free((void *)plan->experiments);
+  *plan = (run_plan){0};
+}

@@ -1,0 +1,14 @@
+// The plan that a config stands for: its cases, and how each is measured.
+#ifndef LAB_SPEC_CASES_H
+#define LAB_SPEC_CASES_H
+
+#include "measure/plan.h"
+#include "spec/origins.h"
+
+// Fills `plan`, which points into the config. The cases are counted before any is made. False, with an error that gives
+// the place, if they are too many or one cannot run. Either way, the plan is to be freed.
+bool cases_plan(const origins *from, const json_t *config, run_plan *plan);
+
+void cases_free(run_plan *plan);
+
+#endif

@@ -1,0 +1,18 @@
+// The limits on a spec. Each is checked before the memory or the time that it guards is spent.
+#ifndef LAB_SPEC_LIMITS_H
+#define LAB_SPEC_LIMITS_H
+
+#include <stddef.h>
+
+enum {
+  MAX_SPEC_BYTES = 1000000,
+  MAX_CONFIG_BYTES = 32 * MAX_SPEC_BYTES, // config.json is indented, and has its aliases written out
+  MAX_SPEC_LEVELS = 32,
+  MAX_SPEC_VALUES = 200000, // with every alias and all that parts inherit written out
+  MAX_CASES = 1000000,
+};
+
+// How many values a text counts as, so that a long one cannot be repeated for free.
+static inline size_t text_weight(size_t length) { return 1 + length / 64; }
+
+#endif

@@ -1,0 +1,20 @@
+// Divides a plan between machines. Whatever the analysis sets side by side stays in one share: the implementations and
+// devices of a case, the sizes of a sweep, and a case with its padded and grouped forms.
+#ifndef LAB_SPEC_SHARDS_H
+#define LAB_SPEC_SHARDS_H
+
+#include "measure/plan.h"
+#include "results/journal.h"
+
+enum { MAX_SHARDS = 10000 };
+
+// Reads "I/N".
+bool shard_parse(const char *text, journal_shard *shard);
+
+// How many shares could have cases.
+size_t shard_count_sweeps(const run_plan *plan);
+
+// Leaves a plan from cases_plan only that share, which depends on nothing but the config.
+void shard_keep(run_plan *plan, journal_shard shard);
+
+#endif
