@@ -11,6 +11,7 @@ typedef enum {
   AD_ATTENTION,
   AD_ATTENTION_BACKWARD,
   AD_GEMM,
+  AD_GEMM_PACK,
   AD_REGION,
   AD_OPERATION_COUNT,
 } ad_operation_id;

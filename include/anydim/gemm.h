@@ -3,9 +3,8 @@
 #define ANYDIM_GEMM_H
 
 #include "context.h"
+#include "expr.h"
 #include "tensor.h"
-
-struct anydim_expr;
 
 /// A copy of a matrix, in its own dtype and in the order in which the kernels read it. It never changes, so any number
 /// of calls may use it at once, on any context with the device and instruction set of the one that packed it.
@@ -34,7 +33,7 @@ typedef struct anydim_gemm_args {
   float beta;      ///< 0 by default.
   const anydim_packed_weights *packed_b; ///< Optional: stands for b.
   /// Optional: an expression without `@`, applied to each block of the result while that is still in the cache.
-  const struct anydim_expr *epilogue;
+  const anydim_expr *epilogue;
   /// A tensor for each operand of the epilogue, in the expression's order. Exactly one is left out, by leaving it
   /// zeroed: it stands for alpha * a·b + beta * c. The others broadcast to d, and may be the very same view.
   const anydim_tensor *epilogue_operands;

@@ -8,6 +8,7 @@
 #include "base/status.h"
 #include "cpu/attention.h"
 #include "cpu/attention_backward.h"
+#include "cpu/gemm.h"
 #include "cpu/isa.h"
 #include "cpu/region.h"
 
@@ -82,5 +83,7 @@ const ad_backend ad_cpu_backend = {
             [AD_ATTENTION] = ad_cpu_attention,
             [AD_ATTENTION_BACKWARD] = ad_cpu_attention_backward,
             [AD_REGION] = ad_cpu_region,
+            [AD_GEMM] = ad_cpu_gemm,
+            [AD_GEMM_PACK] = ad_cpu_gemm_pack,
         },
 };

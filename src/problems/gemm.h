@@ -3,8 +3,7 @@
 #define AD_PROBLEMS_GEMM_H
 
 #include "anydim/gemm.h"
-
-struct ad_region;
+#include "problems/region.h"
 
 /// The problem of AD_GEMM. Every tensor has d's rank, which is 2 or more, and has been stretched to d's leading axes,
 /// with strides of 0. d has elements.
@@ -15,9 +14,10 @@ typedef struct {
   anydim_tensor d; ///< [..., M, N].
   float alpha, beta;
   const anydim_packed_weights *packed_b; ///< Or NULL.
-  const struct ad_region *epilogue;      ///< Or NULL. Its output is d, and its other operands have d's shape.
+  const ad_region *epilogue;             ///< Or NULL. Its output is d, and its other operands have d's shape.
 } ad_gemm_problem;
 
+/// AD_GEMM_PACK makes `data`. Its problem is the anydim_tensor [K, N], with elements, and its workspace is the copy.
 struct anydim_packed_weights {
   anydim_context *context; ///< The owner of `data`.
   anydim_dtype dtype;

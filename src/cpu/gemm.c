@@ -1,0 +1,180 @@
+// Shares the blocks of a group of products among the threads, and packs weights.
+#include "cpu/gemm.h"
+
+// The passes over a group: the first multiplies, and the second adds up the parts of those products that have several.
+enum { MULTIPLY, ADD_PARTS, PASS_COUNT };
+
+// The second pass gives each task this many partial sums to add: some microseconds' worth.
+enum { SUMS_PER_TASK = 1 << 15 };
+
+typedef struct {
+  ad_gemm_plan plan;
+  int64_t first_task[PASS_COUNT];
+} scheduled;
+
+typedef struct {
+  const ad_gemm_loops *loops;
+  scheduled *products;
+  int64_t count;
+  int64_t tasks[PASS_COUNT];
+  char *scratch;
+  int64_t scratch_bytes; ///< Of each thread.
+} schedule;
+
+static int64_t block_count(const ad_gemm_plan *plan) {
+  return plan->batches * plan->parts * plan->row_blocks * plan->column_blocks;
+}
+
+// The second pass goes by rows of d, through all the batches.
+static int64_t rows_per_task(const ad_gemm_plan *plan) { return divide_up(SUMS_PER_TASK, plan->parts * plan->n); }
+
+// With an arena that only counts, `products` is NULL and only the totals are filled in.
+static schedule lay_out(const anydim_context *context, ad_group group, ad_arena *arena) {
+  schedule s = {.loops = FOR_ISA(ad_gemm_loops, context), .count = group.count};
+  s.products = ad_arena_take(arena, group.count, sizeof *s.products);
+  double work = 0;
+  for (int64_t i = 0; i < group.count; i++) work += ad_gemm_work(group.problems[i]);
+  for (int64_t i = 0; i < group.count; i++) {
+    ad_gemm_plan plan = ad_plan_gemm(context, group.problems[i], ad_gemm_work(group.problems[i]) / work);
+    if (plan.parts > 1) plan.partial_sums = ad_arena_floats(arena, plan.batches * plan.parts * plan.m * plan.n);
+    if (s.products) s.products[i] = (scheduled){plan, {s.tasks[MULTIPLY], s.tasks[ADD_PARTS]}};
+    s.tasks[MULTIPLY] = saturating_add(s.tasks[MULTIPLY], divide_up(block_count(&plan), plan.blocks_per_task));
+    if (plan.parts > 1) s.tasks[ADD_PARTS] += divide_up(plan.batches * plan.m, rows_per_task(&plan));
+    s.scratch_bytes = max_i64(s.scratch_bytes, s.loops->methods[plan.method].scratch_bytes(&plan));
+  }
+  s.scratch = ad_arena_take(arena, ad_pool_threads(&context->pool, s.tasks[MULTIPLY]), (size_t)s.scratch_bytes);
+  return s;
+}
+
+// The product that a task belongs to. Makes `task` count from that product's first.
+static const ad_gemm_plan *find_plan(const schedule *s, int pass, int64_t *task) {
+  int64_t low = 0, high = s->count - 1;
+  while (low < high) {
+    const int64_t middle = (low + high + 1) / 2;
+    if (s->products[middle].first_task[pass] <= *task)
+      low = middle;
+    else
+      high = middle - 1;
+  }
+  *task -= s->products[low].first_task[pass];
+  return &s->products[low].plan;
+}
+
+static void move_to_batch(ad_matrix *matrix, const anydim_tensor *tensor, int64_t batch) {
+  int64_t offset = 0;
+  for (int axis = tensor->rank - 3; batch > 0; axis--) {
+    offset += batch % tensor->shape[axis] * tensor->strides[axis];
+    batch /= tensor->shape[axis];
+  }
+  matrix->data = (char *)matrix->data + offset * dtype_bytes(matrix->dtype);
+}
+
+// Gives a block whose position has been set its depth and its matrices.
+static void locate(ad_gemm_block *block) {
+  const ad_gemm_plan *plan = block->plan;
+  const ad_gemm_problem *problem = plan->problem;
+  const int64_t batch = block->batch * plan->folded_batches, first_k = block->part * plan->part_depth;
+  block->depth = min_i64(plan->part_depth, plan->k - first_k);
+  block->c = matrix_from(plan->c, block->first_row, block->first_column);
+  block->d = matrix_from(plan->d, block->first_row, block->first_column);
+  move_to_batch(&block->c, problem->beta != 0 ? &problem->c : &problem->d, batch);
+  move_to_batch(&block->d, &problem->d, batch);
+  if (plan->k == 0) return;
+
+  block->a = matrix_from(plan->a, block->first_row, first_k);
+  move_to_batch(&block->a, plan->transposed ? &problem->b : &problem->a, batch);
+  if (plan->panel_stride) {
+    block->b = matrix_from(plan->b, first_k, block->first_column * plan->k);
+  } else {
+    block->b = matrix_from(plan->b, first_k, block->first_column);
+    move_to_batch(&block->b, plan->transposed ? &problem->a : &problem->b, batch);
+  }
+}
+
+// Neighbouring blocks share their rows of a, so that threads which run them together fetch those from memory once.
+static void multiply_task(void *data, int64_t task, int thread) {
+  const schedule *s = data;
+  const ad_gemm_plan *plan = find_plan(s, MULTIPLY, &task);
+  const int64_t end = min_i64((task + 1) * plan->blocks_per_task, block_count(plan));
+  for (int64_t index = task * plan->blocks_per_task; index < end; index++) {
+    const int64_t down = index / plan->column_blocks, copy = down / plan->row_blocks;
+    ad_gemm_block block = {.plan = plan, .batch = copy / plan->parts, .part = copy % plan->parts};
+    block.first_row = down % plan->row_blocks * plan->block_rows;
+    block.first_column = index % plan->column_blocks * plan->block_columns;
+    block.rows = min_i64(plan->block_rows, plan->m - block.first_row);
+    block.columns = min_i64(plan->block_columns, plan->n - block.first_column);
+    locate(&block);
+    s->loops->methods[plan->method].multiply(&block, s->scratch + thread * s->scratch_bytes);
+  }
+}
+
+static void add_parts_task(void *data, int64_t task, int thread) {
+  (void)thread;
+  const schedule *s = data;
+  const ad_gemm_plan *plan = find_plan(s, ADD_PARTS, &task);
+  const int64_t end = min_i64((task + 1) * rows_per_task(plan), plan->batches * plan->m);
+  for (int64_t row = task * rows_per_task(plan); row < end;) {
+    ad_gemm_block block = {.plan = plan, .batch = row / plan->m, .first_row = row % plan->m, .columns = plan->n};
+    block.rows = min_i64(end - row, plan->m - block.first_row);
+    locate(&block);
+    s->loops->add_parts(&block);
+    row += block.rows;
+  }
+}
+
+static ad_needs gemm_needs(const anydim_context *context, ad_group group) {
+  ad_arena arena = {0};
+  const schedule s = lay_out(context, group, &arena);
+  return (ad_needs){arena.used_bytes, s.tasks[ADD_PARTS] > 0 ? 2 : 1};
+}
+
+static anydim_status run_gemm(const anydim_context *context, ad_group group, void *workspace) {
+  schedule s = lay_out(context, group, &(ad_arena){workspace, 0});
+  ad_parallel_for(&context->pool, s.tasks[MULTIPLY], multiply_task, &s);
+  ad_parallel_for(&context->pool, s.tasks[ADD_PARTS], add_parts_task, &s);
+  return ANYDIM_OK;
+}
+
+static bool has_few_rows(const anydim_context *context, const void *problem) {
+  return ad_gemm_method_for(context, problem) != AD_GEMM_TILES;
+}
+
+const ad_kernel ad_cpu_gemm[] = {
+    {"gemm_stream", has_few_rows, gemm_needs, run_gemm},
+    {"gemm_tiled", NULL, gemm_needs, run_gemm},
+    {0},
+};
+
+typedef struct {
+  const ad_gemm_loops *loops;
+  const anydim_tensor *b;
+  char *panels;
+} packing;
+
+static int64_t panel_count(const packing *p) { return divide_up(p->b->shape[1], p->loops->tile_columns); }
+
+static int64_t panel_bytes(const packing *p) {
+  return saturating_multiply(p->b->shape[0], p->loops->tile_columns * dtype_bytes(p->b->dtype));
+}
+
+static void pack_task(void *data, int64_t panel, int thread) {
+  (void)thread;
+  const packing *p = data;
+  const int64_t width = p->loops->tile_columns, first = panel * width;
+  const ad_matrix whole = {p->b->data, p->b->dtype, p->b->strides[0], p->b->strides[1]},
+                  b = matrix_from(whole, 0, first);
+  p->loops->pack_panel(p->panels + panel * panel_bytes(p), &b, p->b->shape[0], min_i64(width, p->b->shape[1] - first));
+}
+
+static ad_needs pack_needs(const anydim_context *context, ad_group group) {
+  const packing p = {FOR_ISA(ad_gemm_loops, context), group.problems[0], NULL};
+  return (ad_needs){saturating_multiply(panel_count(&p), panel_bytes(&p)), 1};
+}
+
+static anydim_status run_pack(const anydim_context *context, ad_group group, void *panels) {
+  packing p = {FOR_ISA(ad_gemm_loops, context), group.problems[0], panels};
+  ad_parallel_for(&context->pool, panel_count(&p), pack_task, &p);
+  return ANYDIM_OK;
+}
+
+const ad_kernel ad_cpu_gemm_pack[] = {{"gemm_pack", NULL, pack_needs, run_pack}, {0}};

@@ -1,0 +1,98 @@
+// Matrix products on the CPU: the plan that cuts one into blocks, and the loops that compute a block.
+//
+// A block of d, over a range of k, is one thread's work from start to end, so threads share nothing and never wait.
+// The cuts along m and n follow the thread count, and change no sum. The cuts along k follow the shape alone.
+#ifndef AD_CPU_GEMM_H
+#define AD_CPU_GEMM_H
+
+#include "base/dtype.h"
+#include "base/sizes.h"
+#include "cpu/isa.h"
+#include "problems/gemm.h"
+
+extern const ad_kernel ad_cpu_gemm[], ad_cpu_gemm_pack[];
+
+typedef struct {
+  void *data;
+  anydim_dtype dtype;
+  int64_t row_stride, column_stride;
+} ad_matrix;
+
+static inline void *matrix_at(const ad_matrix *matrix, int64_t row, int64_t column) {
+  return (char *)matrix->data +
+         (row * matrix->row_stride + column * matrix->column_stride) * dtype_bytes(matrix->dtype);
+}
+
+/// The part of `matrix` that starts at (row, column).
+static inline ad_matrix matrix_from(ad_matrix matrix, int64_t row, int64_t column) {
+  matrix.data = matrix_at(&matrix, row, column);
+  return matrix;
+}
+
+static inline ad_matrix matrix_transposed(ad_matrix matrix) {
+  return (ad_matrix){matrix.data, matrix.dtype, matrix.column_stride, matrix.row_stride};
+}
+
+static inline bool matrix_has_f32_rows(const ad_matrix *matrix) {
+  return matrix->dtype == ANYDIM_F32 && matrix->column_stride == 1;
+}
+
+typedef enum {
+  AD_GEMM_TILES, ///< Bound by arithmetic: b is copied into the cache, and many rows of a go past it.
+  AD_GEMM_AXPY,  ///< Few rows, bound by memory: b's rows are read once, in place.
+  AD_GEMM_DOT,   ///< Likewise, by b's columns.
+  AD_GEMM_METHOD_COUNT,
+} ad_gemm_method;
+
+/// A product as the loops see it, which may differ from the caller's view in the two ways that `transposed` and
+/// `folded_batches` tell.
+typedef struct {
+  const anydim_context *context;
+  const ad_gemm_problem *problem;
+  ad_gemm_method method;
+  bool transposed;        ///< This is dᵀ = bᵀ·aᵀ.
+  int64_t folded_batches; ///< So many of the caller's batches, which share one b, stand on top of each other as one.
+  int64_t batches, m, n, k;
+  ad_matrix a, b, c, d; ///< Those of the first batch.
+  /// 0, unless b is packed. It is then panels of tile_columns, each [k][tile_columns], so many elements apart.
+  int64_t panel_stride;
+  bool sums_in_d; ///< d and c are rows of f32 and there is no epilogue, so the tiles can work on them in place.
+
+  int64_t parts, part_depth; ///< Parts of k are summed apart, by any threads, and added up in a second pass.
+  int64_t step_depth;        ///< So much of k is loaded at a time.
+  int64_t band_rows;         ///< So many rows of a are loaded, and of d finished, at a time.
+  int64_t block_rows, block_columns, row_blocks, column_blocks;
+  int64_t blocks_per_task;
+  float *partial_sums; ///< [batches][parts][m][n], if there are several parts.
+} ad_gemm_plan;
+
+/// `share` is the fraction of its group's work that the problem is.
+ad_gemm_plan ad_plan_gemm(const anydim_context *context, const ad_gemm_problem *problem, double share);
+ad_gemm_method ad_gemm_method_for(const anydim_context *context, const ad_gemm_problem *problem);
+
+/// The time that a problem takes, in multiply-adds, roughly.
+double ad_gemm_work(const ad_gemm_problem *problem);
+
+typedef struct {
+  const ad_gemm_plan *plan;
+  int64_t batch, part;
+  int64_t first_row, first_column;
+  int64_t rows, columns, depth;
+  ad_matrix a, b, c, d; ///< Each starts at the block.
+} ad_gemm_block;
+
+typedef struct {
+  int64_t tile_rows, tile_columns;
+  struct {
+    int64_t (*scratch_bytes)(const ad_gemm_plan *plan);
+    void (*multiply)(const ad_gemm_block *block, void *scratch);
+  } methods[AD_GEMM_METHOD_COUNT];
+  /// The second pass, over a block of the first part.
+  void (*add_parts)(const ad_gemm_block *block);
+  /// Makes a panel of packed weights, in b's dtype, from the first `columns` of b.
+  void (*pack_panel)(void *panel, const ad_matrix *b, int64_t k, int64_t columns);
+} ad_gemm_loops;
+
+DECLARE_PER_ISA(ad_gemm_loops);
+
+#endif

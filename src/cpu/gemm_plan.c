@@ -1,0 +1,208 @@
+// Chooses how to look at a product, which loops compute it, and where to cut it.
+#include <math.h>
+
+#include "cpu/gemm.h"
+
+enum {
+  // Costs, in the multiply-adds that the same time would do.
+  LOAD_A_COST = 8,          // Of an element of a, which is fetched ahead and often read in place.
+  LOAD_B_COST = 16,         // Of an element of b, which is copied, or else is all that a few rows wait for.
+  FINISH_COST = 8,          // Of an element of d.
+  BLOCK_COST = 2000,        // Of starting a block.
+  MIN_TASK_WORK = 1 << 17,  // Some 3 microseconds, which is what waking a thread takes.
+  MAX_TASKS_PER_THREAD = 8, // More would even out the threads' finishing times no further.
+};
+
+static ad_matrix matrix_of(const anydim_tensor *tensor) {
+  const int rank = tensor->rank;
+  // The stride of an axis of size 1 is free, and 1 is the one that the quick paths look for.
+  return (ad_matrix){tensor->data, tensor->dtype, tensor->shape[rank - 2] == 1 ? 1 : tensor->strides[rank - 2],
+                     tensor->shape[rank - 1] == 1 ? 1 : tensor->strides[rank - 1]};
+}
+
+// Whether a step along the batch axis `axis` is m rows of `matrix`. Any step is, for a matrix of one row.
+static bool continues_rows(const anydim_tensor *tensor, int axis, int64_t m, ad_matrix *matrix) {
+  if (m == 1) matrix->row_stride = tensor->strides[axis];
+  return tensor->strides[axis] == saturating_multiply(m, matrix->row_stride);
+}
+
+// Batches that share b become more rows of one product, which reads b once.
+static void fold_batches(ad_gemm_plan *plan) {
+  const ad_gemm_problem *problem = plan->problem;
+  for (int axis = problem->d.rank - 3; axis >= 0; axis--) {
+    const int64_t size = problem->d.shape[axis];
+    if (size == 1) continue;
+    ad_matrix a = plan->a, c = plan->c, d = plan->d;
+    if (!problem->packed_b && problem->b.strides[axis] != 0) return;
+    if (!continues_rows(&problem->a, axis, plan->m, &a) || !continues_rows(&problem->d, axis, plan->m, &d)) return;
+    if (problem->beta != 0 && !continues_rows(&problem->c, axis, plan->m, &c)) return;
+    plan->a = a;
+    plan->c = c;
+    plan->d = d;
+    plan->m *= size;
+    plan->folded_batches *= size;
+    plan->batches /= size;
+  }
+}
+
+static void transpose(ad_gemm_plan *plan) {
+  const ad_matrix a = plan->a;
+  const int64_t m = plan->m;
+  plan->transposed = !plan->transposed;
+  plan->a = matrix_transposed(plan->b);
+  plan->b = matrix_transposed(a);
+  plan->c = matrix_transposed(plan->c);
+  plan->d = matrix_transposed(plan->d);
+  plan->m = plan->n;
+  plan->n = m;
+}
+
+// Streaming b does less arithmetic a cycle than the tiles do, so it wins only while copying b would take longer.
+static ad_gemm_method method_for(const ad_gemm_loops *loops, int64_t m, int64_t n, int64_t k, const ad_matrix *b) {
+  if (m > 12 || k == 0) return AD_GEMM_TILES;
+  if (b->column_stride == 1 && n >= loops->tile_columns) return AD_GEMM_AXPY;
+  if (b->row_stride == 1 && k >= 2 * loops->tile_columns) return AD_GEMM_DOT;
+  return AD_GEMM_TILES;
+}
+
+static void choose_method(ad_gemm_plan *plan, const ad_gemm_loops *loops) {
+  plan->method = method_for(loops, plan->m, plan->n, plan->k, &plan->b);
+  if (plan->problem->packed_b || (plan->method != AD_GEMM_TILES && plan->m <= plan->n)) return;
+  const ad_matrix b = matrix_transposed(plan->a);
+  const ad_gemm_method other = method_for(loops, plan->n, plan->m, plan->k, &b);
+  const bool by_columns = plan->d.row_stride == 1 && plan->d.column_stride != 1;
+  if (other != AD_GEMM_TILES || (plan->method == AD_GEMM_TILES && by_columns)) {
+    transpose(plan);
+    plan->method = other;
+  }
+}
+
+static ad_gemm_plan look_at(const anydim_context *context, const ad_gemm_problem *problem) {
+  const ad_gemm_loops *loops = FOR_ISA(ad_gemm_loops, context);
+  const int rank = problem->d.rank;
+  ad_gemm_plan plan = {.context = context, .problem = problem, .folded_batches = 1, .batches = 1};
+  for (int axis = 0; axis < rank - 2; axis++) plan.batches *= problem->d.shape[axis];
+  plan.m = problem->d.shape[rank - 2];
+  plan.n = problem->d.shape[rank - 1];
+  plan.k = problem->a.shape[rank - 1];
+  plan.a = matrix_of(&problem->a);
+  plan.d = matrix_of(&problem->d);
+  plan.c = problem->beta != 0 ? matrix_of(&problem->c) : plan.d;
+  if (problem->packed_b) {
+    plan.b = (ad_matrix){problem->packed_b->data, problem->packed_b->dtype, loops->tile_columns, 1};
+    plan.panel_stride = plan.k * loops->tile_columns;
+  } else {
+    plan.b = matrix_of(&problem->b);
+  }
+  fold_batches(&plan);
+  choose_method(&plan, loops);
+  return plan;
+}
+
+ad_gemm_method ad_gemm_method_for(const anydim_context *context, const ad_gemm_problem *problem) {
+  return look_at(context, problem).method;
+}
+
+static double block_work(double rows, double columns, double depth) {
+  return depth * (rows * columns + LOAD_A_COST * rows + LOAD_B_COST * columns) + FINISH_COST * rows * columns +
+         BLOCK_COST;
+}
+
+double ad_gemm_work(const ad_gemm_problem *problem) {
+  const int64_t *shape = problem->d.shape;
+  const int rank = problem->d.rank;
+  double work = block_work((double)shape[rank - 2], (double)shape[rank - 1], (double)problem->a.shape[rank - 1]);
+  for (int axis = 0; axis < rank - 2; axis++) work *= (double)shape[axis];
+  return work;
+}
+
+// The size of each of the fewest equal pieces of `size`, in whole units, that are about `most` or less.
+static int64_t even_pieces(int64_t size, int64_t most, int64_t unit) {
+  return size <= most ? size : round_up(divide_up(size, divide_up(size, most)), unit);
+}
+
+// A small d with a long k has too few blocks for a large machine, so k is cut into parts too. Each is deep enough that
+// writing and rereading its sums costs about 1%. Axpy wants whole pages of each row of b, and so counts wide blocks.
+static void cut_depth(ad_gemm_plan *plan) {
+  enum { WANTED_BLOCKS = 64, UNIT = 64 };
+  const bool axpy = plan->method == AD_GEMM_AXPY && !plan->panel_stride;
+  const int64_t blocks = plan->batches * divide_up(plan->m, 64) * divide_up(plan->n, axpy ? 2048 : 64);
+  const int64_t least_depth = axpy ? clamp_i64(256 * plan->m, 256, 1024) : 1024;
+  const int64_t parts = min_i64(divide_up(WANTED_BLOCKS, blocks), plan->k / least_depth);
+  plan->part_depth = parts > 1 ? round_up(divide_up(plan->k, parts), UNIT) : plan->k;
+  plan->parts = parts > 1 ? divide_up(plan->k, plan->part_depth) : 1;
+}
+
+typedef struct {
+  int64_t rows, columns;
+} block_size;
+
+// Sets the depth of a step, and gives the largest block that the caches allow with it.
+static block_size fit_caches(ad_gemm_plan *plan, const ad_gemm_loops *loops) {
+  const int64_t l1_floats = plan->context->caches.l1_bytes / 4, l2_floats = plan->context->caches.l2_bytes / 4;
+  if (plan->method != AD_GEMM_TILES) {
+    plan->step_depth = even_pieces(plan->part_depth, plan->method == AD_GEMM_DOT ? 8192 : 1024, 64);
+    plan->band_rows = plan->m;
+    return (block_size){plan->m, max_i64(l1_floats / 2 / plan->m, 1024)};
+  }
+  // A step of b fills half of L2. The rest is for the rows of a and d on their way through.
+  const int64_t b_floats = clamp_i64(l2_floats / 2, 1 << 15, 1 << 18);
+  // A deep step goes over the sums less often, and a wide one over a, which matters more when a has to be copied.
+  const int64_t depth = clamp_i64(b_floats / plan->n, matrix_has_f32_rows(&plan->a) ? 512 : 256, 1024);
+  plan->step_depth = even_pieces(plan->part_depth, depth, 16);
+  // Transposing a takes whole vectors of rows, and an epilogue takes thousands of elements to repay its call.
+  const bool wide_bands = plan->a.column_stride != 1 || plan->problem->epilogue;
+  plan->band_rows = (wide_bands ? 4 : 1) * loops->tile_rows;
+  const int64_t columns = min_i64(b_floats / max_i64(plan->step_depth, 1), 1024);
+  const bool keeps_sums = !plan->sums_in_d && plan->part_depth > plan->step_depth;
+  return (block_size){keeps_sums ? 2048 : plan->m, columns};
+}
+
+// Tries the ways to make a few blocks for each thread, and takes the one that would finish first. Small blocks load a
+// and b more often. Large ones leave threads idle at the end, by about a quarter of a block where speeds differ.
+static block_size share_out(const ad_gemm_plan *plan, const ad_gemm_loops *loops, block_size most, int64_t threads) {
+  const int64_t copies = plan->batches * plan->parts, row_unit = min_i64(loops->tile_rows, plan->m);
+  const int64_t least_across = divide_up(plan->n, most.columns), least_down = divide_up(plan->m, most.rows);
+  block_size best = most;
+  double best_time = INFINITY;
+  for (int64_t wanted = threads; wanted <= MAX_TASKS_PER_THREAD * threads; wanted *= 2) {
+    for (int64_t across = least_across; across == least_across || across <= wanted; across += 1 + across / 8) {
+      const int64_t columns = min_i64(round_up(divide_up(plan->n, across), loops->tile_columns), plan->n);
+      const int64_t per_row = copies * divide_up(plan->n, columns);
+      const int64_t down = plan->method == AD_GEMM_TILES ? max_i64(divide_up(wanted, per_row), least_down) : 1;
+      const int64_t rows = min_i64(round_up(divide_up(plan->m, down), row_unit), plan->m);
+      const double rounds = (double)divide_up(per_row * divide_up(plan->m, rows), threads);
+      const double time = (rounds + 0.25) * block_work((double)rows, (double)columns, (double)plan->part_depth);
+      if (time < best_time) {
+        best = (block_size){rows, columns};
+        best_time = time;
+      }
+    }
+  }
+  return best;
+}
+
+ad_gemm_plan ad_plan_gemm(const anydim_context *context, const ad_gemm_problem *problem, double share) {
+  const ad_gemm_loops *loops = FOR_ISA(ad_gemm_loops, context);
+  ad_gemm_plan plan = look_at(context, problem);
+  cut_depth(&plan);
+  plan.sums_in_d =
+      plan.parts == 1 && !problem->epilogue && matrix_has_f32_rows(&plan.d) && matrix_has_f32_rows(&plan.c);
+  const block_size most = fit_caches(&plan, loops);
+
+  // A small member of a group need not be spread over every thread.
+  const double work = (double)plan.batches * block_work((double)plan.m, (double)plan.n, (double)plan.k);
+  const double useful_threads = fmin(work / MIN_TASK_WORK, ceil(4 * share * context->pool.threads));
+  const int64_t threads = ad_pool_threads(&context->pool, (int64_t)useful_threads);
+  block_size size = {even_pieces(plan.m, most.rows, loops->tile_rows),
+                     even_pieces(plan.n, most.columns, loops->tile_columns)};
+  if (threads > 1) size = share_out(&plan, loops, most, threads);
+
+  plan.block_rows = size.rows;
+  plan.block_columns = size.columns;
+  plan.row_blocks = divide_up(plan.m, size.rows);
+  plan.column_blocks = divide_up(plan.n, size.columns);
+  const double each = block_work((double)size.rows, (double)size.columns, (double)plan.part_depth);
+  plan.blocks_per_task = (int64_t)ceil(MIN_TASK_WORK / each);
+  return plan;
+}

@@ -1,0 +1,65 @@
+// What the files of the matrix product's loops share.
+#ifndef AD_CPU_KERNELS_GEMM_H
+#define AD_CPU_KERNELS_GEMM_H
+
+#include "cpu/gemm.h"
+#include "cpu/simd/simd.h"
+
+// A tile of sums lives in registers, beside one row of b and one broadcast element of a.
+enum {
+#if VEC_REGISTERS == 32
+  TILE_ROWS = 8, // 8 x 3 + 3 + 1 = 28 registers.
+  TILE_VECTORS = 3,
+#else
+  TILE_ROWS = 6, // 6 x 2 + 2 + 1 = 15 registers.
+  TILE_VECTORS = 2,
+#endif
+  TILE_COLUMNS = TILE_VECTORS * VEC_LANES,
+  LINE_FLOATS = AD_CACHE_LINE_BYTES / sizeof(float),
+};
+
+/// A stride for rows of `floats` that is an odd number of cache lines, so that they spread over all the cache's sets.
+static inline int64_t spread_stride(int64_t floats) { return (divide_up(floats, LINE_FLOATS) | 1) * LINE_FLOATS; }
+
+/// Rows of f32.
+typedef struct {
+  float *data;
+  int64_t stride;
+} f32_rows;
+
+static inline f32_rows rows_from(f32_rows rows, int64_t row, int64_t column) {
+  return (f32_rows){rows.data + row * rows.stride + column, rows.stride};
+}
+
+#define load_matrix PER_ISA(ad_gemm_load_matrix)
+#define load_panels PER_ISA(ad_gemm_load_panels)
+#define pack_panel PER_ISA(ad_gemm_pack_panel)
+#define add_dots PER_ISA(ad_gemm_add_dots)
+#define finish_rows PER_ISA(ad_gemm_finish_rows)
+#define add_parts PER_ISA(ad_gemm_add_parts)
+#define tiled_scratch_bytes PER_ISA(ad_gemm_tiled_scratch_bytes)
+#define multiply_tiled PER_ISA(ad_gemm_multiply_tiled)
+#define stream_scratch_bytes PER_ISA(ad_gemm_stream_scratch_bytes)
+#define multiply_stream PER_ISA(ad_gemm_multiply_stream)
+
+/// Copies and converts a matrix of any strides.
+void load_matrix(f32_rows to, const ad_matrix *from, int64_t rows, int64_t columns);
+
+/// Copies b into panels of [depth][TILE_COLUMNS], `panels.stride` apart, with zeros after its last column.
+void load_panels(f32_rows panels, const ad_matrix *b, int64_t depth, int64_t columns);
+
+/// sums[i][j] += row i of a · column j of b, whose columns are dense.
+void add_dots(f32_rows sums, f32_rows a, const ad_matrix *b, int64_t rows, int64_t columns, int64_t depth);
+
+/// Takes alpha * a·b for some rows of a block, from `first` on, the rest of the way to d. May change `sums`.
+void finish_rows(const ad_gemm_block *block, int64_t first, int64_t rows, f32_rows sums);
+
+// The members of ad_gemm_loops.
+int64_t tiled_scratch_bytes(const ad_gemm_plan *plan);
+void multiply_tiled(const ad_gemm_block *block, void *scratch);
+int64_t stream_scratch_bytes(const ad_gemm_plan *plan);
+void multiply_stream(const ad_gemm_block *block, void *scratch);
+void add_parts(const ad_gemm_block *block);
+void pack_panel(void *panel, const ad_matrix *b, int64_t k, int64_t columns);
+
+#endif
