@@ -94,6 +94,11 @@ INLINE void run_as(stream_op op, anydim_dtype dtype, const stream pass, stream_s
     const int64_t start = first * stretch, length = pass.count - start < stretch ? pass.count - start : stretch;
     vec sums[MOST_WAYS] = {{0}};
     int64_t done = 0;
+    if (ways == 1) { // with the sum in a register, as a pass over L1 needs
+      vec sum = vec_zero();
+      for (; done + BLOCK <= length; done += BLOCK) sum += run_block(op, dtype, &pass, style, start + done);
+      if (op == STREAM_READ) sums[0] = sum;
+    }
     for (; done + BLOCK <= length; done += BLOCK) {
       for (int way = 0; way < ways; way++) {
         const vec sum = run_block(op, dtype, &pass, style, start + way * stretch + done);

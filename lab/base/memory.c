@@ -7,22 +7,22 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void *checked(void *pointer) {
+void *allocated(void *pointer) {
   if (pointer) return pointer;
   fputs("anydim: out of memory\n", stderr);
   exit(STATUS_FAILED);
 }
 
 void *allocate(size_t count, size_t element_bytes) {
-  return checked(calloc(count ? count : 1, element_bytes));
+  return allocated(calloc(count ? count : 1, element_bytes));
 }
 
 void *reallocate(void *elements, size_t count, size_t element_bytes) {
-  return checked(reallocarray(elements, count ? count : 1, element_bytes));
+  return allocated(reallocarray(elements, count ? count : 1, element_bytes));
 }
 
 char *string_copy(const char *string) {
-  return checked(strdup(string));
+  return allocated(strdup(string));
 }
 
 char *string_format(const char *format, ...) {
@@ -31,11 +31,11 @@ char *string_format(const char *format, ...) {
   va_start(arguments, format);
   const int length = vasprintf(&string, format, arguments);
   va_end(arguments);
-  return checked(length < 0 ? NULL : string);
+  return allocated(length < 0 ? NULL : string);
 }
 
 static void *allocate_json(size_t bytes) {
-  return checked(malloc(bytes ? bytes : 1));
+  return allocated(malloc(bytes ? bytes : 1));
 }
 
 void memory_check_json(void) {

@@ -10,6 +10,9 @@
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
+// Gives what another allocator returned, unless that is NULL.
+void *allocated(void *pointer) __attribute__((returns_nonnull));
+
 // `count` zeroed elements.
 void *allocate(size_t count, size_t element_bytes) __attribute__((returns_nonnull));
 

@@ -77,6 +77,7 @@ static bool launch_python(worker_pool *pool, const implementation *impl, worker_
   json_t *sources = json_object();
   for (const embedded_file *file = embedded_python_worker; file->name; file++)
     json_object_set_new(sources, file->name, json_string(file->text));
+  add_word(launch->environment, "KINETO_LOG_LEVEL=6"); // or PyTorch's profiler announces each start and stop
   add_word(launch->argv, pool->python);
   add_word(launch->argv, "-c");
   json_array_append(launch->argv, json_object_get(sources, "boot.py"));

@@ -2,10 +2,10 @@
 // Tensors never cross it. They lie in one file of shared memory, where a region is {"offset", "bytes"}.
 //
 //   op       the request has                              the reply has
-//   open     device, threads, isa, and the                isa, peer (its version and settings)
+//   open     device, threads, isa, and the                peer (its version and settings)
 //            implementation's variant, argument, function
 //   prepare  slot, workload, case, operands, and the      kernel, kernel_count, memory_bytes, call_seconds
-//            regions inputs and outputs                   (it has run the call once)
+//            regions inputs and outputs                   (it has run the call once); from Python, isa
 //   time     slot, samples, calls_per_sample, flush_bytes, times_ms and host_ms (a call's, in each sample),
 //            and first, untimed, at least warm_calls      call_seconds (of the untimed calls), calls (in all)
 //            calls that take at least warm_seconds

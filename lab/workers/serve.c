@@ -73,13 +73,11 @@ static outcome serve_open(server *self, const json_t *request, json_t *reply) {
     char *folder = peers_folder();
     json_t *peer = blas_open(argument, folder);
     free(folder);
+    // The copies that padding takes would otherwise leave a second pool of threads spinning against the library's.
+    if (!field_is(peer, "library", "onednn")) anydim_context_set_threads(self->context, 1);
     return json_object_set_new(reply, "peer", peer) == 0 ? OUTCOME_OK : OUTCOME_SKIPPED;
   }
-  if (*argument && !describe_other_build(argument, reply)) return OUTCOME_FAILED;
-  anydim_context_info info = ANYDIM_CONTEXT_INFO_INIT;
-  anydim_context_query(self->context, &info);
-  json_object_set_new(reply, "isa", json_string(info.isa));
-  return OUTCOME_OK;
+  return !*argument || describe_other_build(argument, reply) ? OUTCOME_OK : OUTCOME_FAILED;
 }
 
 static void empty_slot(slot *place) {

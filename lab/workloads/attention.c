@@ -191,8 +191,7 @@ static void expect(const problem *task, expectation *expected) {
       continue;
     }
     ref_attention_gradients *gradients =
-        ref_attention_gradients_create(args, &problem_operand(task, "grad_out", part)->tensor);
-    if (!gradients) abort();
+        allocated(ref_attention_gradients_create(args, &problem_operand(task, "grad_out", part)->tensor));
     expectation_own(expected, gradients, release_gradients);
     expectation_sample(expected, problem_operand(task, "grad_q", part),
                        (oracle){gradient_row, gradients, 2 * work, false});

@@ -6,6 +6,7 @@
 #include "workloads/views.h"
 
 #include <dlfcn.h>
+#include <glob.h>
 #include <limits.h>
 #include <link.h>
 #include <stdio.h>
@@ -16,7 +17,8 @@ static const struct library_files {
   const char *name, *files[4];
 } LIBRARIES[] = {
     {"mkl", {"libmkl_rt.so.3", "libmkl_rt.so.2", "libmkl_rt.so"}},
-    {"openblas", {"libopenblas.so.0", "libopenblas.so"}},
+    {"openblas",
+     {"libopenblas.so.0", "libopenblas.so", "python3*/site-packages/scipy_openblas32/lib/libscipy_openblas.so"}},
     {"blis", {"libblis.so.4", "libblis-mt.so.4", "libblis.so"}},
     {"onednn", {"libdnnl.so.3"}},
 };
@@ -37,7 +39,10 @@ static struct {
 } opened;
 
 bool load_function(void *library, const char *name, void *pointer) {
+  char *prefixed = string_format("scipy_%s", name); // as in OpenBLAS's wheel
   void *function = dlsym(library, name);
+  if (!function) function = dlsym(library, prefixed);
+  free(prefixed);
   memcpy(pointer, &function, sizeof function); // ISO C has no cast for this
   return function != NULL;
 }
@@ -83,20 +88,37 @@ static json_t *open_file(const char *path, const char *name) {
   return peer;
 }
 
-json_t *blas_open(const char *name, const char *prefix) {
-  if (strchr(name, '/') || strstr(name, ".so")) return open_file(name, "blas");
-  char *folder = prefix ? string_format("%s/lib/", prefix) : NULL;
+// `file` may be a pattern.
+static json_t *open_under(const char *prefix, const char *file, const char *name) {
+  text_buffer pattern = {0};
+  for (const char *at = prefix; *at; at++) text_printf(&pattern, "%s%c", strchr("*?[\\", *at) ? "\\" : "", *at);
+  text_printf(&pattern, "/lib/%s", file);
+  glob_t found = {0};
+  json_t *peer = glob(text_string(&pattern), 0, NULL, &found) == 0 ? open_file(found.gl_pathv[0], name) : NULL;
+  globfree(&found);
+  text_free(&pattern);
+  return peer;
+}
+
+// Under `prefix`, or if that is NULL wherever the loader looks.
+static json_t *open_first(const char *name, const char *prefix) {
   json_t *peer = NULL;
-  for (int pass = folder ? 0 : 1; pass < 2; pass++) {
-    for (const struct library_files *known = LIBRARIES; known < LIBRARIES + COUNT_OF(LIBRARIES); known++) {
-      for (int i = 0; !peer && known->files[i] && (!*name || strcmp(name, known->name) == 0); i++) {
-        char *path = string_format("%s%s", pass == 0 ? folder : "", known->files[i]);
-        peer = open_file(path, known->name);
-        free(path);
-      }
+  for (const struct library_files *known = LIBRARIES; known < LIBRARIES + COUNT_OF(LIBRARIES); known++) {
+    if (*name && strcmp(name, known->name) != 0) continue;
+    for (const char *const *file = known->files; !peer && *file; file++) {
+      if (prefix)
+        peer = open_under(prefix, *file, known->name);
+      else if (!strchr(*file, '/'))
+        peer = open_file(*file, known->name);
     }
   }
-  free(folder);
+  return peer;
+}
+
+json_t *blas_open(const char *name, const char *prefix) {
+  if (strchr(name, '/') || strstr(name, ".so")) return open_file(name, "blas");
+  json_t *peer = prefix ? open_first(name, prefix) : NULL;
+  if (!peer) peer = open_first(name, NULL);
   if (!peer) error_set("%s was not found: run `make peers`, or give its path as blas:/PATH", *name ? name : "a BLAS");
   return peer;
 }

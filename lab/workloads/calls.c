@@ -5,20 +5,10 @@
 
 #include <string.h>
 
-#pragma weak anydim_gemm
-#pragma weak anydim_gemm_query
-#pragma weak anydim_gemm_grouped
-#pragma weak anydim_gemm_grouped_query
 #pragma weak anydim_softmax
 #pragma weak anydim_softmax_query
 #pragma weak anydim_sum
 #pragma weak anydim_sum_query
-#pragma weak anydim_evaluate
-#pragma weak anydim_evaluate_query
-#pragma weak anydim_expr_create
-#pragma weak anydim_expr_destroy
-#pragma weak anydim_expr_operand_count
-#pragma weak anydim_expr_operand_name
 static bool lacks(program *calls, bool is_missing) {
   if (is_missing) program_fail(calls, ANYDIM_UNSUPPORTED, "this libanydim lacks the operation");
   return is_missing;
@@ -66,7 +56,6 @@ void program_attention(program *calls, const anydim_attention_args *problems, in
 }
 
 void program_gemm(program *calls, const anydim_gemm_args *problems, int count) {
-  if (lacks(calls, !anydim_gemm_query)) return;
   group members = {.count = count};
   for (int i = 0; i < count; i++) members.products[i] = program_keep(calls, &problems[i], sizeof *problems);
   anydim_call_info info = ANYDIM_CALL_INFO_INIT;
@@ -128,7 +117,6 @@ static anydim_evaluate_args compile(program *calls, const char *text, anydim_fus
 }
 
 void program_evaluate(program *calls, anydim_tensor out, const char *text, anydim_fusion fusion, const binding *names) {
-  if (lacks(calls, !anydim_evaluate_query)) return;
   anydim_evaluate_args args = compile(calls, text, fusion, names);
   args.out = out;
   anydim_call_info info = ANYDIM_CALL_INFO_INIT;
@@ -136,8 +124,14 @@ void program_evaluate(program *calls, anydim_tensor out, const char *text, anydi
   program_add(calls, run_evaluate, program_keep(calls, &args, sizeof args), &info);
 }
 
+void program_evaluate_problem(program *calls, const problem *task, const char *text, anydim_fusion fusion) {
+  binding names[ANYDIM_MAX_EXPR_OPERANDS + 1] = {0};
+  const int last = task->operand_count - 1;
+  for (int i = 0; i < last; i++) names[i] = (binding){task->operands[i].name, task->operands[i].tensor};
+  program_evaluate(calls, task->operands[last].tensor, text, fusion, names);
+}
+
 void program_set_epilogue(program *calls, anydim_gemm_args *product, const char *text, const binding *names) {
-  if (lacks(calls, !anydim_evaluate_query)) return;
   const anydim_evaluate_args compiled = compile(calls, text, ANYDIM_FUSION_FULL, names);
   product->epilogue = compiled.expr;
   product->epilogue_operands = compiled.operands;

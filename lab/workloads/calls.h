@@ -24,6 +24,9 @@ typedef struct binding {
 
 void program_evaluate(program *calls, anydim_tensor out, const char *text, anydim_fusion fusion, const binding *names);
 
+// The same with the problem's inputs under their names, and its last operand as `out`.
+void program_evaluate_problem(program *calls, const problem *task, const char *text, anydim_fusion fusion);
+
 // Gives a product an epilogue. The one name that is not bound stands for the product.
 void program_set_epilogue(program *calls, anydim_gemm_args *product, const char *text, const binding *names);
 

@@ -2,6 +2,7 @@
 #include "workloads/streams.h"
 
 #include "base/clock.h"
+#include "workloads/views.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -45,10 +46,12 @@ static anydim_status run_stream(anydim_context *context, const void *args) {
   return ANYDIM_OK;
 }
 
-void program_stream(program *calls, const char *name, stream pass) {
+void program_stream(program *calls, const problem *task, stream_op op, const char *name) {
   anydim_context_info device = ANYDIM_CONTEXT_INFO_INIT;
   anydim_context_query(program_context(calls), &device);
-  pass.isa = device.isa;
+  const anydim_tensor *first = &task->operands[0].tensor, *out = &task->operands[task->operand_count - 1].tensor;
+  stream pass = {op, first->dtype, (int64_t)view_elements(first), .out = out->data, .isa = device.isa};
+  for (int i = 0; i < stream_input_count(op); i++) pass.inputs[i] = task->operands[i].tensor.data;
   stream_call call = {.pass = pass};
   if (program_will_run(calls)) call.style = stream_fastest_style(&pass, (int)device.threads);
 

@@ -11,7 +11,8 @@ double stream_seconds(const stream *pass, stream_style style);
 // Tries the styles in turn, a few times over.
 stream_style stream_fastest_style(const stream *pass, int threads);
 
-// Adds the pass as one call in its fastest style, on the program's instruction set and threads.
-void program_stream(program *calls, const char *name, stream pass);
+// Adds one pass from the problem's inputs to its output, which is its last operand. The pass runs in its fastest style,
+// on the program's instruction set and threads, and its kernel goes by `name`.
+void program_stream(program *calls, const problem *task, stream_op op, const char *name);
 
 #endif

@@ -6,7 +6,7 @@ from functools import partial
 
 import torch
 
-from .task import Call, Task
+from .task import Call, RefusalError, Task
 
 
 def build_gemm(task: Task) -> Call:
@@ -31,6 +31,8 @@ def build_addmm(task: Task) -> Call:
 
 def build_bandwidth(task: Task) -> Call:
     out, inputs = task.outputs["out"], task.inputs.values()
+    if task.case["op"] in ("upload", "download"):
+        raise RefusalError("unsupported", f"there is no {task.case['op']} on a CPU")
     if task.function:
         return task.user_call(*inputs) if inputs else task.user_call(out)
     operations = {

@@ -68,12 +68,12 @@ class Server:
         # What has been imported stays, so the collector need not go through it again after each case.
         gc.freeze()
         peer = {"version": str(torch.__version__), "python": sys.executable, "tf32": False}
-        return {"isa": torch.backends.cpu.get_cpu_capability().lower(), "peer": peer}
+        return {"peer": peer}
 
     def prepare(self, request: Message) -> Message:
         torch.manual_seed(self.seed)
         self.slots[request["slot"]] = slot = Slot(request, self.mode, self.function)
-        return slot.prepare()
+        return {**slot.prepare(), "isa": torch.backends.cpu.get_cpu_capability().lower()}
 
     def flush(self, flush_bytes: int) -> None:
         if self.flusher.nbytes < flush_bytes:
