@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-// A value with its 95% confidence interval. Whatever is unknown is NaN.
+// A value, and an interval around it. Whatever is unknown is NaN.
 typedef struct estimate {
   double value, low, high;
 } estimate;
@@ -15,7 +15,8 @@ void sort_numbers(double *values, size_t count);
 // Interpolates between sorted values, as NumPy does by default. NaN if there are none.
 double quantile_of_sorted(const double *sorted, size_t count, double fraction);
 
-// These two sort the values. The interval assumes nothing of their distribution, and so needs six of them.
+// These two sort the values. The interval is of 95% confidence. It assumes nothing of their distribution, and so needs
+// six of them.
 double median(double *values, size_t count);
 estimate median_estimate(double *values, size_t count);
 

@@ -12,7 +12,11 @@
 
 // clang-format off
 static const command *const commands[] = {
+    &bench_command,
+    &run_command,
     &list_command,
+    &submit_command,
+    &report_command,
     &verify_command,
     &env_command,
     NULL,

@@ -2,10 +2,13 @@
 #include "results/environment.h"
 
 #include "base/embedded.h"
+#include "base/files.h"
 #include "base/memory.h"
 #include "results/record.h"
 
 #include <anydim/context.h>
+#include <dlfcn.h>
+#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -81,6 +84,17 @@ static json_t *describe_variables(void) {
   return variables;
 }
 
+// A hash (FNV-1a) of the library's file. It tells apart builds that one commit does not: other flags, unsaved edits.
+static json_t *library_fingerprint(void) {
+  Dl_info library;
+  text_buffer bytes = {0};
+  const bool found = dladdr(anydim_version(), &library) && file_read(library.dli_fname, SIZE_MAX, &bytes);
+  uint64_t hash = 0xcbf29ce484222325;
+  for (size_t i = 0; i < bytes.length; i++) hash = (hash ^ (unsigned char)bytes.data[i]) * 0x100000001b3;
+  text_free(&bytes);
+  return found ? json_sprintf("%016" PRIx64, hash) : json_null();
+}
+
 static json_t *describe(const anydim_context_info *info) {
   struct utsname system = {0};
   uname(&system);
@@ -89,7 +103,8 @@ static json_t *describe(const anydim_context_info *info) {
 
   json_t *environment = json_pack("{s:i}", "format", RESULTS_FORMAT);
   json_object_set_new(environment, "anydim",
-                      json_pack("{s:s, s:o}", "version", anydim_version(), "commit", trimmed(build_commit)));
+                      json_pack("{s:s, s:o, s:o}", "version", anydim_version(), "commit", trimmed(build_commit),
+                                "build", library_fingerprint()));
   json_object_set_new(environment, "compiler", trimmed(COMPILER));
   json_object_set_new(environment, "host", trimmed(system.nodename));
   json_object_set_new(environment, "os",

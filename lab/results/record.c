@@ -1,8 +1,8 @@
 // Making, reading and checking the fields of a record.
 #include "results/record.h"
 
-#include "analysis/statistics.h"
 #include "base/memory.h"
+#include "base/text.h"
 #include "workloads/workload.h"
 
 #include <math.h>
@@ -11,9 +11,7 @@
 
 const char *const RECORD_STATUSES[] = {"ok", "wrong", "failed", "unsupported", "out_of_memory", "skipped", NULL};
 
-json_t *number_or_null(double value) {
-  return isfinite(value) ? json_real(value) : json_null();
-}
+json_t *number_or_null(double value) { return isfinite(value) ? json_real(value) : json_null(); }
 
 json_t *timing_create(const double *times_ms, size_t count) {
   json_t *times = json_array();
@@ -53,9 +51,7 @@ bool field_is(const json_t *object, const char *name, const char *word) {
   return strcmp(field_text(object, name), word) == 0;
 }
 
-bool record_is_ok(const json_t *record) {
-  return field_is(record, "status", "ok");
-}
+bool record_is_ok(const json_t *record) { return field_is(record, "status", "ok"); }
 
 bool record_is_failure(const json_t *record) {
   return field_is(record, "status", "wrong") || field_is(record, "status", "failed");
@@ -66,7 +62,7 @@ double record_measure(const json_t *record, const char *name) {
   return field_number(json_object_get(record, name) ? record : json_object_get(record, "timing"), name);
 }
 
-double record_ceiling(const json_t *record, const char *name) {
+static double ceiling_quantile(const json_t *record, const char *name, double quantile) {
   const json_t *rounds = json_object_get(record, "rounds");
   double *ceilings = allocate(json_array_size(rounds), sizeof *ceilings);
   size_t count = 0;
@@ -74,17 +70,82 @@ double record_ceiling(const json_t *record, const char *name) {
     const double ceiling = field_number(json_array_get(rounds, i), name);
     if (ceiling > 0) ceilings[count++] = ceiling;
   }
-  const double middle = median(ceilings, count);
+  sort_numbers(ceilings, count);
+  const double result = quantile_of_sorted(ceilings, count, quantile);
   free(ceilings);
-  return middle;
+  return result;
+}
+
+double record_ceiling(const json_t *record, const char *name) { return ceiling_quantile(record, name, 0.5); }
+
+double record_best_ceiling(const json_t *record, const char *name) { return ceiling_quantile(record, name, 1); }
+
+double *record_times(const json_t *record, size_t *count) {
+  const json_t *times = record_is_ok(record) ? json_object_get(json_object_get(record, "timing"), "times_ms") : NULL;
+  *count = json_array_size(times);
+  double *times_ms = allocate(*count, sizeof *times_ms);
+  for (size_t i = 0; i < *count; i++) times_ms[i] = json_number_value(json_array_get(times, i));
+  return times_ms;
+}
+
+estimate record_time(const json_t *record) {
+  size_t count = 0;
+  double *times_ms = record_times(record, &count);
+  sort_numbers(times_ms, count);
+  const estimate time_ms = {record_measure(record, "p50"), quantile_of_sorted(times_ms, count, 0.25),
+                            quantile_of_sorted(times_ms, count, 0.75)};
+  free(times_ms);
+  return time_ms;
+}
+
+// Each part carries its length or an end mark, so that no two lists of parts give the same key.
+static void add_key_text(text_buffer *key, const char *text) {
+  const size_t length = strlen(text);
+  for (size_t rest = length; rest > 0; rest /= 10) text_add_char(key, (char)('0' + rest % 10));
+  text_add_char(key, ':');
+  text_add_bytes(key, text, length);
+}
+
+static void add_key_value(text_buffer *key, const json_t *value) {
+  if (json_is_string(value))
+    add_key_text(key, json_string_value(value));
+  else if (json_is_integer(value))
+    text_printf(key, "=%" JSON_INTEGER_FORMAT ";", json_integer_value(value));
+  else if (json_is_real(value))
+    text_printf(key, "=%.*g;", STORED_DIGITS, json_real_value(value));
+  else
+    text_add(key, json_is_true(value) ? "T" : json_is_false(value) ? "F" : "N");
+}
+
+static int by_name(const void *left, const void *right) {
+  return strcmp(*(const char *const *)left, *(const char *const *)right);
+}
+
+char *values_key(const json_t *values) {
+  const char *names[MOST_AXES], *name;
+  size_t count = 0;
+  json_t *value;
+  json_object_foreach ((json_t *)values, name, value)
+    if (count < MOST_AXES) names[count++] = name;
+  qsort((void *)names, count, sizeof *names, by_name);
+  text_buffer key = {0};
+  for (size_t i = 0; i < count; i++) {
+    add_key_text(&key, names[i]);
+    add_key_value(&key, json_object_get(values, names[i]));
+  }
+  return text_take(&key);
 }
 
 char *record_key(const json_t *record, const json_t *values, const char *impl) {
-  json_t *parts = json_pack("[s, s, s, O?, s?]", field_text(record, "experiment"), field_text(record, "workload"),
-                            field_text(record, "device"), values, impl);
-  char *key = json_dumps(parts, JSON_COMPACT | JSON_SORT_KEYS | JSON_REAL_PRECISION(STORED_DIGITS));
-  json_decref(parts);
-  return key ? key : string_copy("");
+  text_buffer key = {0};
+  add_key_text(&key, field_text(record, "experiment"));
+  add_key_text(&key, field_text(record, "workload"));
+  add_key_text(&key, field_text(record, "device"));
+  add_key_text(&key, impl ? impl : "");
+  char *axes = values_key(values);
+  add_key_text(&key, axes);
+  free(axes);
+  return text_take(&key);
 }
 
 char *record_identity(const json_t *record) {
@@ -109,9 +170,7 @@ static void complete_case(const json_t *record, json_t *holder, const char *name
   if (complete) json_object_set_new(holder, name, complete);
 }
 
-bool format_is_later(const json_t *object) {
-  return field_number(object, "format") > RESULTS_FORMAT;
-}
+bool format_is_later(const json_t *object) { return field_number(object, "format") > RESULTS_FORMAT; }
 
 bool format_check(const json_t *object) {
   const double format = field_number(object, "format");
@@ -125,7 +184,9 @@ bool record_accept(json_t *record) {
   if (!format_check(record)) return false;
   for (size_t i = 0; i < COUNT_OF(names); i++)
     if (!json_is_string(json_object_get(record, names[i]))) return error_set("it has no \"%s\"", names[i]);
-  if (!json_is_object(json_object_get(record, "case"))) return error_set("it has no \"case\"");
+  const json_t *values = json_object_get(record, "case");
+  if (!json_is_object(values)) return error_set("it has no \"case\"");
+  if (json_object_size(values) > MOST_AXES / 2) return error_set("its case has over %d axes", MOST_AXES / 2);
 
   if (!json_object_get(record, "phase")) json_object_set_new(record, "phase", json_string("sweep"));
   complete_case(record, record, "case");

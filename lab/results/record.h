@@ -10,6 +10,8 @@
 #ifndef LAB_RESULTS_RECORD_H
 #define LAB_RESULTS_RECORD_H
 
+#include "analysis/statistics.h"
+
 #include <jansson.h>
 #include <stdbool.h>
 
@@ -20,6 +22,9 @@ enum { RESULTS_FORMAT = 1 };
 
 // Any number that a user typed comes back as typed, where 17 digits would turn 0.1 into 0.10000000000000001.
 enum { STORED_DIGITS = 15 };
+
+// A bound on the work that a damaged file can cause. The largest workload has under twenty.
+enum { MOST_AXES = 128 };
 
 // Whether a stored object's "format" is one that this version reads. If not, the error starts with "it".
 bool format_check(const json_t *object);
@@ -47,8 +52,18 @@ bool record_is_failure(const json_t *record);
 // speed.
 double record_measure(const json_t *record, const char *name);
 
-// The median over the rounds of "ceiling_tflops" or "ceiling_gbs", or NaN.
+// The median, and the greatest, over the rounds of "ceiling_tflops" or "ceiling_gbs"; or NaN.
 double record_ceiling(const json_t *record, const char *name);
+double record_best_ceiling(const json_t *record, const char *name);
+
+// The samples of an ok record, in the order taken, to be freed.
+double *record_times(const json_t *record, size_t *count);
+
+// The median in milliseconds, between the quartiles: the middle half of the samples is the measure of noise.
+estimate record_time(const json_t *record);
+
+// A string, to be freed, that is equal for objects with the same axes and values, in whatever order.
+char *values_key(const json_t *values);
 
 // A string, to be freed, that is equal for records of the same experiment, workload, device and `values` (a case, or
 // part of one) and, unless it is NULL, the same `impl`.

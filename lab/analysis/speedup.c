@@ -1,0 +1,81 @@
+// Speed-ups from paired rounds.
+#include "analysis/speedup.h"
+
+#include "base/memory.h"
+#include "results/record.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+// The median time of each of the first `round_count` rounds, NaN where there were no samples. To be freed.
+static double *round_medians(const json_t *record, size_t round_count) {
+  const json_t *rounds = json_object_get(record, "rounds");
+  size_t sample_count = 0, used = 0;
+  double *times_ms = record_times(record, &sample_count), *medians = allocate(round_count, sizeof *medians);
+  for (size_t i = 0; i < round_count; i++) {
+    const double claimed = field_number(json_array_get(rounds, i), "samples");
+    const size_t samples = claimed >= 1 && claimed <= (double)(sample_count - used) ? (size_t)claimed : 0;
+    medians[i] = median(times_ms + used, samples);
+    used += samples;
+  }
+  free(times_ms);
+  return medians;
+}
+
+static size_t shared_rounds(const json_t *a, const json_t *b) {
+  if (json_is_false(json_object_get(a, "interleaved")) || json_is_false(json_object_get(b, "interleaved"))) return 0;
+  if (!field_is(a, "measured_at", field_text(b, "measured_at"))) return 0;
+  const size_t a_count = json_array_size(json_object_get(a, "rounds"));
+  const size_t b_count = json_array_size(json_object_get(b, "rounds"));
+  return a_count < b_count ? a_count : b_count;
+}
+
+estimate speedup_estimate(const json_t *record, const json_t *baseline) {
+  const double own_ms = record_measure(record, "p50"), baseline_ms = record_measure(baseline, "p50");
+  if (!(own_ms > 0 && baseline_ms > 0)) return (estimate){NAN, NAN, NAN};
+
+  const size_t round_count = shared_rounds(record, baseline);
+  double *own = round_medians(record, round_count), *ratios = round_medians(baseline, round_count);
+  size_t count = 0;
+  for (size_t i = 0; i < round_count; i++)
+    if (own[i] > 0 && ratios[i] > 0) ratios[count++] = ratios[i] / own[i];
+  const estimate speedup = count ? median_estimate(ratios, count) : (estimate){baseline_ms / own_ms, NAN, NAN};
+  free(own);
+  free(ratios);
+  return speedup;
+}
+
+static const result *fastest_but(const measured_case *measured, const result *excluded) {
+  const result *fastest = NULL;
+  double fastest_ms = INFINITY;
+  for (size_t i = 0; i < measured->result_count; i++) {
+    const double time_ms = record_measure(measured->results[i].record, "p50");
+    if (&measured->results[i] == excluded || !(time_ms > 0 && time_ms < fastest_ms)) continue;
+    fastest = &measured->results[i];
+    fastest_ms = time_ms;
+  }
+  return fastest;
+}
+
+void speedups_assign(measured_case *measured, const char *baseline) {
+  const result *first = baseline ? case_result(measured, baseline) : fastest_but(measured, NULL);
+  const result *second = baseline ? NULL : fastest_but(measured, first);
+  for (size_t i = 0; i < measured->result_count; i++) {
+    result *own = &measured->results[i];
+    const result *against = own == first ? second : first;
+    own->speedup = speedup_estimate(own->record, against ? against->record : NULL);
+    own->baseline = isfinite(own->speedup.value) ? against : NULL;
+  }
+}
+
+bool gate_applies(const study *whole, const section *part, const measured_case *measured, const result *own) {
+  if (!whole->baseline) return strcmp(own->impl, section_subject(whole, part)) == 0;
+  if (own == case_result(measured, whole->baseline)) return false;
+  const bool is_yardstick = part->work && own == case_result(measured, part->work->baseline);
+  return !is_yardstick || measured->result_count <= 2;
+}
+
+bool gate_fails(const result *own, double fraction) {
+  return 1 / own->speedup.value > 1 + fraction && !(own->speedup.high >= 1);
+}

@@ -1,0 +1,23 @@
+// How much faster one implementation is than another, on the same case.
+#ifndef LAB_ANALYSIS_SPEEDUP_H
+#define LAB_ANALYSIS_SPEEDUP_H
+
+#include "analysis/study.h"
+
+// The baseline's time over the record's. For records that took turns it is the median of the ratios of each round,
+// which drift cannot move, with a confidence interval. For others it is the ratio of the medians, with none.
+// NaN unless both are ok.
+estimate speedup_estimate(const json_t *record, const json_t *baseline);
+
+// Gives each result its speed-up: over `baseline`, or if that is NULL over the fastest of the others.
+void speedups_assign(measured_case *measured, const char *baseline);
+
+// Whether --fail-if-slower holds this result to its baseline. With a named baseline it holds every other
+// implementation, but the workload's own yardstick (naive, separate, blas) only where there is no other. Without one
+// it holds the first, since some implementation is always behind the fastest.
+bool gate_applies(const study *whole, const section *part, const measured_case *measured, const result *own);
+
+// Whether it takes over `fraction` longer, and its interval, if it has one, shows it to be slower.
+bool gate_fails(const result *own, double fraction);
+
+#endif

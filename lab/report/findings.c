@@ -1,0 +1,362 @@
+// Puts what a study shows into sentences. They claim only what was measured and confirmed, and name the worst case
+// beside every mean.
+#include "report/findings.h"
+
+#include "analysis/padding.h"
+#include "analysis/roofline.h"
+#include "analysis/speedup.h"
+#include "base/memory.h"
+#include "report/wording.h"
+#include "results/record.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+// Past these, sentences stop being quicker to read than the tables, which have everything.
+enum { MOST_IMPLS = 16, MOST_LOSSES = 3, MOST_PADDING_TRIALS = 8 };
+
+// A ceiling is itself a measurement, and a few percent of noise is no news.
+static const double BEYOND_CEILING = 1.05;
+
+typedef struct writer {
+  const study *whole;
+  const section *part;
+  json_t *sentences;
+  text_buffer text; // the sentence being written
+} writer;
+
+static void end_sentence(writer *out) {
+  if (out->text.data[out->text.length - 1] != '.') text_add_char(&out->text, '.');
+  text_buffer line = {0};
+  add_one_line(&line, out->text.data);
+  json_array_append_new(out->sentences, json_string(line.data));
+  text_free(&line);
+  text_clear(&out->text);
+}
+
+// A figure for each of some cases, with where the extremes fell.
+typedef struct tally {
+  size_t count;
+  double log_sum, least, most;
+  const measured_case *least_at, *most_at;
+} tally;
+
+static void tally_add(tally *figures, double value, const measured_case *measured) {
+  if (!(value > 0 && isfinite(value))) return;
+  if (figures->count == 0 || value < figures->least) {
+    figures->least = value;
+    figures->least_at = measured;
+  }
+  if (figures->count == 0 || value > figures->most) {
+    figures->most = value;
+    figures->most_at = measured;
+  }
+  figures->log_sum += log(value);
+  figures->count++;
+}
+
+static void add_where(writer *out, const char *before, const measured_case *measured, const char *after) {
+  add_place(&out->text, before, &out->part->axes, measured->place, NULL, after);
+}
+
+static const json_t *record_of(const measured_case *measured, const char *impl) {
+  const result *own = case_result(measured, impl);
+  return own ? own->record : NULL;
+}
+
+static void say_status(writer *out, const char *impl, const char *status, const char *predicate) {
+  const measured_case *first = NULL;
+  size_t count = 0;
+  for (size_t i = 0; i < out->part->case_count; i++)
+    if (field_is(record_of(&out->part->cases[i], impl), "status", status) && count++ == 0) first = &out->part->cases[i];
+  if (!first) return;
+  text_printf(&out->text, "%s %s", impl, predicate);
+  if (count > 1) text_printf(&out->text, " in %zu of %zu cases", count, out->part->case_count);
+  if (count < out->part->case_count) add_where(out, count > 1 ? ", first at " : " at ", first, "");
+  const char *reason = field_text(record_of(first, impl), "reason");
+  if (reason[0]) text_printf(&out->text, ": %s", reason);
+  end_sentence(out);
+}
+
+static void say_failures(writer *out, const char *impl) {
+  say_status(out, impl, "wrong", "gave a wrong answer");
+  say_status(out, impl, "failed", "failed");
+}
+
+static void say_not_run(writer *out, const char *impl) {
+  say_status(out, impl, "out_of_memory", "did not fit in memory");
+  say_status(out, impl, "unsupported", "was unsupported");
+  say_status(out, impl, "skipped", "was skipped");
+}
+
+typedef struct loss {
+  const measured_case *measured;
+  const json_t *confirm;
+} loss;
+
+static int greater_loss_first(const void *left, const void *right) {
+  const loss *a = left, *b = right;
+  const double a_loss = field_number(a->confirm, "loss"), b_loss = field_number(b->confirm, "loss");
+  if (a_loss != b_loss) return a_loss > b_loss ? -1 : 1;
+  return (a->measured > b->measured) - (a->measured < b->measured);
+}
+
+static void say_loss(writer *out, const char *impl, loss found) {
+  const bool is_cliff = field_is(found.confirm, "kind", "cliff");
+  const char *name = field_text(found.confirm, "axis"), *label = field_text(out->part->axes.varying, name);
+  const json_t *other_size = json_object_get(json_object_get(found.confirm, "against"), name);
+  const double ratio = field_number(found.confirm, "loss");
+  if (is_cliff)
+    text_printf(&out->text, "%s is %s slower at ", impl, word_percent(ratio - 1).text);
+  else
+    text_printf(&out->text, "%s runs at a %s lower rate at ", impl, word_percent(1 - 1 / ratio).text);
+  add_axis_name(&out->text, label[0] ? label : name);
+  text_add_char(&out->text, ' ');
+  add_value(&out->text, json_object_get(found.measured->place, name));
+  text_add(&out->text, " than at ");
+  add_value(&out->text, other_size);
+  if (is_cliff) {
+    text_add(&out->text, "; pad to ");
+    add_value(&out->text, other_size);
+  }
+  add_place(&out->text, " (", &out->part->axes, found.measured->place, name, ")");
+  end_sentence(out);
+}
+
+// A size that is both is told of once, as a cliff.
+static void say_losses(writer *out, const char *impl, bool cliffs) {
+  loss *losses = allocate(out->part->case_count, sizeof *losses);
+  size_t count = 0;
+  for (size_t i = 0; i < out->part->case_count; i++) {
+    const result *own = case_result(&out->part->cases[i], impl);
+    if (own && (cliffs ? own->cliff != NULL : own->step && !own->cliff))
+      losses[count++] = (loss){&out->part->cases[i], cliffs ? own->cliff : own->step};
+  }
+  qsort(losses, count, sizeof *losses, greater_loss_first);
+  for (size_t i = 0; i < count && i < MOST_LOSSES; i++) say_loss(out, impl, losses[i]);
+  if (count > MOST_LOSSES) {
+    text_printf(&out->text, "%s has %zu smaller %s%s too, marked in the table", impl, count - MOST_LOSSES,
+                cliffs ? "cliff" : "step", plural(count - MOST_LOSSES));
+    end_sentence(out);
+  }
+  free(losses);
+}
+
+static void say_cliffs(writer *out, const char *impl) { say_losses(out, impl, true); }
+static void say_steps(writer *out, const char *impl) { say_losses(out, impl, false); }
+
+static bool sweeps_a_size(const section *part) {
+  for (const axis *which = part->work ? part->work->axes : NULL; which && which->name; which++)
+    if (which->is_size && json_object_get(part->axes.varying, which->name)) return true;
+  return false;
+}
+
+static void say_open_suspects(writer *out) {
+  size_t cliffs = 0, undecided = 0, i;
+  json_t *record;
+  json_array_foreach (out->part->confirmations, i, record) {
+    cliffs += is_confirmed(record, "cliff");
+    undecided += field_is(json_object_get(record, "confirm"), "verdict", "undecided");
+  }
+  const size_t untested = out->part->untested_count;
+  if (cliffs == 0 && untested == 0 && sweeps_a_size(out->part)) {
+    text_add(&out->text, "No cliff was confirmed among the sizes that were measured");
+    end_sentence(out);
+  }
+  if (undecided > 0) {
+    text_printf(&out->text, "%zu suspected cliff%s or step%s lay too near the threshold to confirm or clear", undecided,
+                plural(undecided), plural(undecided));
+    end_sentence(out);
+  }
+  if (untested > 0) {
+    text_printf(&out->text, "%zu suspected cliff%s or step%s went untested; --resume tests what a run has left",
+                untested, plural(untested), plural(untested));
+    end_sentence(out);
+  }
+}
+
+// " is 1.52 times as fast as ", or " takes 1.20 times as long as ".
+static void add_comparison(writer *out, const tally *speedups) {
+  const double mean = exp(speedups->log_sum / (double)speedups->count);
+  text_printf(&out->text, mean >= 1 ? " is %s times as fast as " : " takes %s times as long as ",
+              word_number(mean >= 1 ? mean : 1 / mean).text);
+}
+
+static void add_range(writer *out, const tally *speedups) {
+  text_printf(&out->text, " (geometric mean of %zu cases), with speed-ups from %s", speedups->count,
+              word_speedup(speedups->least).text);
+  add_where(out, " (", speedups->least_at, ")");
+  text_printf(&out->text, " to %s", word_speedup(speedups->most).text);
+  add_where(out, " (", speedups->most_at, ")");
+}
+
+static void say_speedup(writer *out, const char *other) {
+  const char *subject = section_subject(out->whole, out->part);
+  if (strcmp(subject, other) == 0) return;
+  tally speedups = {0};
+  for (const measured_case *at = out->part->cases; at < out->part->cases + out->part->case_count; at++)
+    tally_add(&speedups, speedup_estimate(record_of(at, subject), record_of(at, other)).value, at);
+  if (speedups.count == 0) return;
+
+  text_add(&out->text, subject);
+  add_comparison(out, &speedups);
+  text_add(&out->text, other);
+  if (speedups.count > 1) {
+    add_range(out, &speedups);
+  } else {
+    const estimate only = speedup_estimate(record_of(speedups.most_at, subject), record_of(speedups.most_at, other));
+    add_where(out, " at ", speedups.most_at, "");
+    if (only.low <= 1 && only.high >= 1) text_add(&out->text, ", which is within the noise");
+  }
+  end_sentence(out);
+}
+
+// The same case of different runs stands side by side, in the order of the runs.
+static void say_trend(writer *out, const char *impl) {
+  const stored_run *first_run = out->whole->runs;
+  for (size_t run = 1; run < out->whole->run_count; run++) {
+    tally speedups = {0};
+    const json_t *first = NULL;
+    for (const measured_case *at = out->part->cases; at < out->part->cases + out->part->case_count; at++) {
+      const json_t *record = record_of(at, impl);
+      if (at->run == first_run) first = record;
+      if (at->run == first_run + run && field_is(record, "device", field_text(first, "device")) &&
+          json_equal(json_object_get(first, "case"), json_object_get(record, "case")))
+        tally_add(&speedups, record_measure(first, "p50") / record_measure(record, "p50"), at);
+    }
+    if (speedups.count == 0) continue;
+    text_printf(&out->text, "In run %s, %s", json_string_value(json_array_get(out->whole->run_names, run)), impl);
+    add_comparison(out, &speedups);
+    text_printf(&out->text, "in run %s", json_string_value(json_array_get(out->whole->run_names, 0)));
+    if (speedups.count > 1) text_printf(&out->text, " (geometric mean of %zu cases)", speedups.count);
+    end_sentence(out);
+  }
+}
+
+static void say_padding_trial(writer *out, const padding_trial *trial) {
+  const json_t *place = trial->measured->place;
+  text_printf(&out->text, "Padding to %g %s pays for %s: it is %s times as fast as unpadded",
+              field_number(place, "pad_to"), field_is(place, "padding", "per_call") ? "in each call" : "ahead of time",
+              trial->padded->impl, word_number(trial->speedup).text);
+  layout others = {.varying = json_copy(out->part->axes.varying)};
+  json_object_del(others.varying, "padding");
+  add_place(&out->text, " (", &others, place, "pad_to", ")");
+  layout_free(&others);
+  end_sentence(out);
+}
+
+static void say_padding(writer *out, const char *impl) {
+  size_t count = 0, tried = 0, paying = 0, costing = 0;
+  padding_trial *trials = padding_trials(out->part, &count);
+  for (size_t i = 0; i < count; i++) {
+    if (strcmp(trials[i].padded->impl, impl) != 0) continue;
+    tried++;
+    costing += strcmp(trials[i].verdict, "costs") == 0;
+    if (strcmp(trials[i].verdict, "pays") == 0 && paying++ < MOST_PADDING_TRIALS) say_padding_trial(out, &trials[i]);
+  }
+  free(trials);
+  if (tried == paying && paying <= MOST_PADDING_TRIALS) return;
+  if (paying == 0)
+    text_printf(&out->text, "Padding does not pay for %s: of %zu padded case%s, ", impl, tried, plural(tried));
+  else
+    text_printf(&out->text, "Of %s's %zu padded cases, %zu ran faster than unpadded, ", impl, tried, paying);
+  text_printf(&out->text, "%zu ran slower and %zu showed no clear difference", costing, tried - paying - costing);
+  end_sentence(out);
+}
+
+static void say_roofline(writer *out, const char *impl, const char *bound) {
+  tally fractions = {0};
+  for (const measured_case *at = out->part->cases; at < out->part->cases + out->part->case_count; at++) {
+    const char *its_bound = roofline_locate(record_of(at, impl)).bound;
+    if (its_bound && strcmp(its_bound, bound) == 0)
+      tally_add(&fractions, record_measure(record_of(at, impl), "peak_fraction"), at);
+  }
+  if (fractions.count == 0) return;
+  text_printf(&out->text, "%s reaches %s", impl, word_percent(fractions.least).text);
+  if (strcmp(word_percent(fractions.least).text, word_percent(fractions.most).text) != 0)
+    text_printf(&out->text, " to %s", word_percent(fractions.most).text);
+  text_printf(&out->text, " of the measured %s ceiling", bound);
+  if (fractions.count < out->part->case_count)
+    text_printf(&out->text, " in the %zu %s-bound case%s", fractions.count, bound, plural(fractions.count));
+  if (fractions.most > BEYOND_CEILING) text_add(&out->text, "; over 100% means that the ceiling was measured too low");
+  end_sentence(out);
+}
+
+static void say_caveats(writer *out) {
+  size_t apart = 0;
+  double tolerance = 1;
+  bool scaled = false;
+  for (const measured_case *at = out->part->cases; at < out->part->cases + out->part->case_count; at++) {
+    apart += at->result_count > 1 && json_is_false(json_object_get(at->results[0].record, "interleaved"));
+    tolerance = fmax(tolerance, field_number(at->results[0].record, "tolerance"));
+    scaled = scaled || json_is_true(json_object_get(stored_run_experiment(at->run, out->part->experiment), "scaled"));
+  }
+  if (apart > 0) {
+    text_printf(&out->text,
+                "In %zu case%s the implementations ran one after another, not in turns, so drift can move "
+                "those speed-ups",
+                apart, plural(apart));
+    end_sentence(out);
+  }
+  if (tolerance > 1) {
+    text_printf(&out->text, "Answers were checked against %g times the usual error bounds", tolerance);
+    end_sentence(out);
+  }
+  if (scaled) {
+    text_add(&out->text, "The sizes are scaled down for a CPU; --full runs them as they are for a GPU");
+    end_sentence(out);
+  }
+}
+
+static void for_each_impl(writer *out, void (*say)(writer *out, const char *impl)) {
+  size_t count = 0;
+  const char *impl;
+  json_t *unused;
+  json_object_foreach (out->part->impls, impl, unused)
+    if (count++ < MOST_IMPLS) say(out, impl);
+}
+
+json_t *section_findings(const study *whole, const section *part) {
+  writer out = {whole, part, json_array(), {0}};
+  for_each_impl(&out, say_failures);
+  for_each_impl(&out, say_trend);
+  for_each_impl(&out, say_speedup);
+  for_each_impl(&out, say_cliffs);
+  for_each_impl(&out, say_steps);
+  say_open_suspects(&out);
+  for_each_impl(&out, say_padding);
+  say_roofline(&out, section_subject(whole, part), "compute");
+  say_roofline(&out, section_subject(whole, part), "memory");
+  for_each_impl(&out, say_not_run);
+  say_caveats(&out);
+  text_free(&out.text);
+  return out.sentences;
+}
+
+void add_record_counts(text_buffer *text, const study *whole) {
+  size_t total = 0;
+  const char *status, *separator = ": ";
+  json_t *count;
+  json_object_foreach (whole->counts, status, count) total += (size_t)json_integer_value(count);
+  text_printf(text, "%zu record%s", total, plural(total));
+  json_object_foreach (whole->counts, status, count) {
+    if (json_integer_value(count) == 0) continue;
+    text_printf(text, "%s%" JSON_INTEGER_FORMAT " ", separator, json_integer_value(count));
+    add_axis_name(text, status);
+    separator = ", ";
+  }
+  text_add_char(text, '.');
+}
+
+void add_section_scope(text_buffer *text, const section *part) {
+  add_values(text, part->axes.fixed);
+  size_t left = json_object_size(part->axes.varying);
+  const char *name, *separator = json_object_size(part->axes.fixed) ? ", over " : "over ";
+  json_t *label;
+  json_object_foreach (part->axes.varying, name, label) {
+    text_add(text, separator);
+    add_axis_name(text, json_string_value(label));
+    separator = --left == 1 ? " and " : ", ";
+  }
+}

@@ -1,0 +1,276 @@
+// One panel of a figure: its ranges and tics, its data, and the command that plots it.
+#include "report/gnuplot.h"
+
+#include "base/memory.h"
+#include "report/wording.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+// With more than these, labels would run into each other.
+enum { MOST_SIZE_TICS = 12, MOST_CLIFF_LABELS = 6 };
+
+// Of the room that each category has.
+static const double BARS_WIDTH = 0.8;
+
+typedef struct range {
+  double low, high;
+} range;
+
+static const range EMPTY = {INFINITY, -INFINITY};
+
+// Passes over NaN.
+static void widen(range *span, double value) { *span = (range){fmin(span->low, value), fmax(span->high, value)}; }
+
+// With a margin of `share` of its length at each end.
+static range padded(range span, double share, bool logarithmic) {
+  if (logarithmic) {
+    const double factor = fmax(pow(span.high / span.low, share), 1.1);
+    return (range){span.low / factor, span.high * factor};
+  }
+  const double margin = span.high > span.low ? share * (span.high - span.low) : fmax(1, 0.1 * fabs(span.low));
+  return (range){span.low - margin, span.high + margin};
+}
+
+static bool is_roofline(const panel *shown) { return shown->drawn->shown->shape == SHAPE_ROOFLINE; }
+
+// A ceiling far above every point, as memory's is for a large product, would flatten the lines and say nothing.
+bool panel_shows_ceiling(const panel *shown) {
+  for (const figure_point *point = shown->points; point < shown->points + shown->point_count; point++)
+    if (point->ceiling > 0 && (is_roofline(shown) ? point->ceiling_gbs > 0 : point->y.value > 0.2 * point->ceiling))
+      return true;
+  return false;
+}
+
+// The highest compute ceiling of a panel, and its memory ceilings, which depend on the cache that a case fits in.
+typedef struct roof {
+  double tflops;
+  range gbs;
+} roof;
+
+static roof roof_of(const panel *shown) {
+  roof top = {0, EMPTY};
+  for (size_t i = 0; i < shown->point_count; i++) {
+    top.tflops = fmax(top.tflops, shown->points[i].ceiling);
+    widen(&top.gbs, shown->points[i].ceiling_gbs);
+  }
+  return top;
+}
+
+static void add_named_tics(text_buffer *script, char axis_name, json_t *labels, size_t width) {
+  const char *label, *separator = "";
+  json_t *index;
+  text_printf(script, "set %ctics norotate (", axis_name);
+  json_object_foreach (labels, label, index) {
+    text_add(script, separator);
+    gnuplot_string(script, label, width, true);
+    text_printf(script, " %" JSON_INTEGER_FORMAT, json_integer_value(index));
+    separator = ", ";
+  }
+  text_add(script, ")\n");
+}
+
+// At 1, 2 and 5 of each decade, or more sparsely if there are many. gnuplot's own can leave a short range with none.
+static void add_log_tics(text_buffer *script, char axis_name, range span) {
+  const double decades = log10(span.high / span.low);
+  const char *digits = decades < 0.8 ? "123456789" : decades < 3.5 ? "125" : "1", *separator = "";
+  text_printf(script, "set %ctics (", axis_name);
+  for (int power = (int)floor(log10(span.low)); power <= (int)ceil(log10(span.high)); power++) {
+    for (const char *digit = digits; *digit; digit++, separator = ", ")
+      text_printf(script, "%s%ce%d", separator, *digit, power);
+  }
+  text_add(script, ")\n");
+}
+
+// A tic at each size that was measured, or at every few of a geometric sweep. False if the sizes do not suit that.
+static bool add_size_tics(text_buffer *script, const panel *shown, range span) {
+  double *xs = allocate(shown->point_count, sizeof *xs);
+  for (size_t i = 0; i < shown->point_count; i++) xs[i] = shown->points[i].x;
+  sort_numbers(xs, shown->point_count);
+  size_t count = 1;
+  for (size_t i = 1; i < shown->point_count; i++)
+    if (xs[i] > xs[count - 1]) xs[count++] = xs[i];
+
+  const bool logarithmic = shown->drawn->log_x, suits = logarithmic || count <= MOST_SIZE_TICS;
+  double free_from = -INFINITY; // in characters from the left
+  for (size_t i = 0; suits && i < count; i++) {
+    const double share =
+        logarithmic ? log(xs[i] / span.low) / log(span.high / span.low) : (xs[i] - span.low) / (span.high - span.low);
+    const double centre = share * (double)shown->width_characters, half = floor(log10(fmax(xs[i], 1))) / 2 + 1;
+    text_add(script, i == 0 ? "set xtics (" : ", ");
+    const bool has_room = centre - half >= free_from;
+    text_printf(script, has_room ? "'%.10g' " : "'' ", xs[i]);
+    text_printf(script, i + 1 == count ? "%.10g)\n" : "%.10g", xs[i]);
+    if (has_room) free_from = centre + half;
+  }
+  free(xs);
+  return suits;
+}
+
+static range set_x_axis(text_buffer *script, const panel *shown) {
+  const figure *drawn = shown->drawn;
+  const size_t category_count = json_object_size(drawn->categories);
+  range span = EMPTY;
+  for (size_t i = 0; i < shown->point_count; i++) widen(&span, shown->points[i].x);
+  if (is_roofline(shown) && panel_shows_ceiling(shown)) { // the slopes and the ridge have to be in view
+    const roof top = roof_of(shown);
+    widen(&span, 1e3 * top.tflops / top.gbs.high / 4);
+    widen(&span, 1e3 * top.tflops / top.gbs.low * 4);
+  }
+  span = category_count ? (range){-0.6, (double)category_count - 0.4} : padded(span, 0.04, drawn->log_x);
+  text_printf(script, "set xrange [%.10g:%.10g]\n%s logscale x\n", span.low, span.high, drawn->log_x ? "set" : "unset");
+
+  const size_t room = category_count ? shown->width_characters / category_count : 0;
+  if (category_count)
+    add_named_tics(script, 'x', drawn->categories, room > 6 ? room - 1 : 6);
+  else if (is_roofline(shown))
+    add_log_tics(script, 'x', span);
+  else if (!add_size_tics(script, shown, span))
+    text_add(script, "set xtics autofreq\n");
+  text_add(script, "set xlabel ");
+  gnuplot_string(script, text_string(&drawn->x_label), shown->width_characters, false);
+  text_add_char(script, '\n');
+  return span;
+}
+
+// A linear axis starts at zero, so that a difference looks as large as it is.
+static void set_y_axis(text_buffer *script, const panel *shown, range x_span) {
+  const figure *drawn = shown->drawn;
+  const size_t row_count = json_object_size(drawn->rows);
+  if (row_count > 0) {
+    text_printf(script, "set yrange [%g:-0.6]\n", (double)row_count - 0.4);
+    add_named_tics(script, 'y', drawn->rows, 48);
+    return;
+  }
+  range span = EMPTY;
+  const bool has_ceiling = panel_shows_ceiling(shown);
+  for (const figure_point *point = shown->points; point < shown->points + shown->point_count; point++) {
+    widen(&span, point->y.value);
+    widen(&span, point->y.low);
+    widen(&span, point->y.high);
+    if (has_ceiling) widen(&span, point->ceiling);
+  }
+  if (drawn->shown->is_ratio) widen(&span, 1);
+  if (has_ceiling && is_roofline(shown)) widen(&span, roof_of(shown).gbs.high * x_span.low / 1e3);
+  if (!drawn->log_y) widen(&span, 0);
+  range view = padded(span, 0.1, drawn->log_y);
+  if (span.low == 0) view.low = 0;
+  text_printf(script, "set yrange [%.10g:%.10g]\n%s logscale y\nset format y '%%.10g'\n", view.low, view.high,
+              drawn->log_y ? "set" : "unset");
+  if (drawn->log_y) add_log_tics(script, 'y', view);
+  text_add(script, "set ylabel ");
+  gnuplot_string(script, text_string(&drawn->y_label), 36, false);
+  text_add_char(script, '\n');
+}
+
+// The points of a panel come series by series. This gives how many belong with `first`.
+static size_t series_length(const panel *shown, const figure_point *first) {
+  const figure_point *next = first;
+  while (next < shown->points + shown->point_count && next->series == first->series) next++;
+  return (size_t)(next - first);
+}
+
+static size_t count_series(const panel *shown) {
+  size_t count = 0;
+  for (size_t at = 0; at < shown->point_count; at += series_length(shown, &shown->points[at])) count++;
+  return count;
+}
+
+// Adds one series' data to the script, and its clauses to the layers of the plot command: bands go behind all lines.
+static void add_series(text_buffer *script, text_buffer *behind, text_buffer *front, const panel *shown,
+                       const figure_point *points, size_t position) {
+  const figure *drawn = shown->drawn;
+  const figure_series *series = &drawn->series[points->series];
+  const size_t count = series_length(shown, points), id = points->series;
+  const double bar_width = drawn->style == STYLE_BARS ? BARS_WIDTH / (double)count_series(shown) : 0;
+  const double shift = bar_width > 0 ? bar_width * ((double)position + 0.5) - BARS_WIDTH / 2 : 0;
+  text_printf(script, "$series%zu << END\n", id);
+  for (const figure_point *point = points; point < points + count; point++)
+    text_printf(script, "%.10g %.6g %.6g %.6g\n", point->x + shift, point->y.value, point->y.low, point->y.high);
+  text_add(script, "END\n");
+
+  const bool has_noise = drawn->shown->interval != NULL;
+  if (drawn->style == STYLE_BARS) {
+    text_printf(behind, "$series%zu using 1:2:(%g) with boxes", id, 0.9 * bar_width);
+    gnuplot_fill_style(behind, series);
+    text_add(behind, ", ");
+    if (has_noise) text_printf(front, "$series%zu with yerrorbars lc rgb '#222222' lw 1.5 pt -1, ", id);
+    return;
+  }
+  if (has_noise && drawn->style == STYLE_LINES && count > 1)
+    text_printf(behind, "$series%zu using 1:3:4 with filledcurves fc rgb '%s' fs transparent solid 0.2 noborder, ", id,
+                series_colour(series));
+  else if (has_noise)
+    text_printf(behind, "$series%zu with yerrorbars lc rgb '%s' lw 2 pt -1, ", id, series_colour(series));
+  text_printf(front, "$series%zu using 1:2 with %s", id, drawn->style == STYLE_POINTS ? "points" : "linespoints");
+  gnuplot_line_style(front, series);
+  gnuplot_point_style(front, series, count > 24 && drawn->style != STYLE_POINTS ? 0.8 : 1.3);
+  text_add(front, ", ");
+}
+
+static void add_roof(text_buffer *script, text_buffer *behind, const panel *shown, range x_span) {
+  const roof top = roof_of(shown);
+  const bool two_slopes = top.gbs.high > 1.25 * top.gbs.low;
+  text_add(script, "$ceiling << END\n");
+  for (int i = 0; i <= two_slopes; i++) {
+    const double gbs = i == 0 ? top.gbs.high : top.gbs.low;
+    text_printf(script, "%g %g\n%g %g\n", x_span.low, gbs * x_span.low / 1e3, 1e3 * top.tflops / gbs, top.tflops);
+    if (i == 0) text_printf(script, "%g %g\n\n", x_span.high, top.tflops);
+  }
+  text_printf(script, "END\nset label '%s TFLOP/s; ", word_number(top.tflops).text);
+  if (two_slopes) text_printf(script, "%s to ", word_number(top.gbs.low).text);
+  text_printf(script, "%s GB/s' at %g, %g right offset 0, 0.7 textcolor rgb '#555555'\n",
+              word_number(top.gbs.high).text, x_span.high, top.tflops);
+  text_add(behind, "$ceiling with lines " GNUPLOT_CEILING_STYLE ", ");
+}
+
+// The implementations of a case share its ceiling, so the longest series has them all.
+static void add_ceiling(text_buffer *script, text_buffer *behind, const panel *shown) {
+  const figure_point *longest = shown->points;
+  for (size_t at = 0; at < shown->point_count; at += series_length(shown, &shown->points[at]))
+    if (series_length(shown, &shown->points[at]) > series_length(shown, longest)) longest = &shown->points[at];
+  text_add(script, "$ceiling << END\n");
+  for (size_t i = 0, count = series_length(shown, longest); i < count; i++) {
+    const double x = longest[i].x, ceiling = longest[i].ceiling;
+    if (!(ceiling > 0)) continue;
+    if (shown->drawn->style == STYLE_BARS)
+      text_printf(script, "%g %g\n%g %g\n\n", x - 0.45, ceiling, x + 0.45, ceiling);
+    else
+      text_printf(script, "%.10g %g\n", x, ceiling);
+  }
+  text_add(script, "END\n");
+  text_add(behind, "$ceiling with lines " GNUPLOT_CEILING_STYLE ", ");
+}
+
+static void mark_losses(text_buffer *script, const panel *shown) {
+  size_t cliffs = 0;
+  for (size_t i = 0; i < shown->point_count; i++) cliffs += shown->points[i].cliff_loss > 0;
+  for (const figure_point *point = shown->points; point < shown->points + shown->point_count; point++) {
+    const bool is_cliff = point->cliff_loss > 0;
+    if (!is_cliff && !(point->step_loss > 0)) continue;
+    text_add(script, "set label '");
+    if (is_cliff && cliffs <= MOST_CLIFF_LABELS)
+      text_printf(script, "%s slower", word_percent(point->cliff_loss - 1).text);
+    text_printf(script, "' at %.10g, %g center front font ',12' offset 0, 1.2 point %s\n", point->x, point->y.value,
+                is_cliff ? GNUPLOT_CLIFF_STYLE : GNUPLOT_STEP_STYLE);
+  }
+}
+
+void gnuplot_panel(text_buffer *script, const panel *shown) {
+  const range x_span = set_x_axis(script, shown);
+  set_y_axis(script, shown, x_span);
+  text_buffer behind = {0}, front = {0};
+  for (size_t at = 0, position = 0; at < shown->point_count; at += series_length(shown, &shown->points[at]))
+    add_series(script, &behind, &front, shown, &shown->points[at], position++);
+  if (panel_shows_ceiling(shown) && is_roofline(shown))
+    add_roof(script, &behind, shown, x_span);
+  else if (panel_shows_ceiling(shown))
+    add_ceiling(script, &behind, shown);
+  if (shown->drawn->shown->is_ratio) text_add(&behind, "1 with lines lc rgb '#444444' lw 1.5, ");
+  if (shown->drawn->style != STYLE_BARS) mark_losses(script, shown);
+
+  text_add(&behind, text_string(&front));
+  text_printf(script, "plot %.*s\nunset label\n", (int)behind.length - 2, behind.data); // without the last comma
+  text_free(&behind);
+  text_free(&front);
+}

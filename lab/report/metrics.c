@@ -1,0 +1,80 @@
+// The table of metrics, and the other words of a plot.
+#include "report/metrics.h"
+
+#include "analysis/speedup.h"
+#include "base/memory.h"
+#include "report/plot_names.h"
+#include "results/record.h"
+
+#include <math.h>
+#include <string.h>
+
+const char *const PLOT_LOGS[] = {"x", "y", "xy", NULL};
+const char *const PLOT_STYLES[] = {"lines", "errorbars", "bars", NULL};
+
+static estimate exactly(double value) { return (estimate){value, NAN, NAN}; }
+
+static const json_t *record_of(const result *other) { return other ? other->record : NULL; }
+
+static estimate latency(const metric_input *input) { return record_time(input->own->record); }
+
+// The slower quartile of the times gives the lower rate.
+static estimate rate(const metric_input *input, const char *name) {
+  const double value = record_measure(input->own->record, name);
+  const estimate time_ms = record_time(input->own->record);
+  if (!(value > 0)) return exactly(NAN);
+  return (estimate){value, value * time_ms.value / time_ms.high, value * time_ms.value / time_ms.low};
+}
+
+static estimate tflops(const metric_input *input) { return rate(input, "tflops"); }
+static estimate bandwidth(const metric_input *input) { return rate(input, "bandwidth_gbs"); }
+static estimate tokens(const metric_input *input) { return rate(input, "tokens_per_s"); }
+
+static estimate speedup(const metric_input *input) {
+  return speedup_estimate(input->own->record, record_of(input->yardstick));
+}
+
+static estimate host_speedup(const metric_input *input) {
+  return exactly(record_measure(record_of(input->yardstick), "host_ms") /
+                 record_measure(input->own->record, "host_ms"));
+}
+
+static estimate device_speedup(const metric_input *input) {
+  return exactly(record_measure(record_of(input->on_cpu), "p50") / record_measure(input->own->record, "p50"));
+}
+
+static estimate memory(const metric_input *input) {
+  return exactly(record_measure(input->own->record, "memory_bytes"));
+}
+
+static estimate memory_saved(const metric_input *input) {
+  return exactly(record_measure(record_of(input->yardstick), "memory_bytes") - memory(input).value);
+}
+
+static const metric_unit TIME_UNITS[] = {{"ns", 1e-6}, {"us", 1e-3}, {"ms", 1}, {"s", 1e3}, {0}};
+static const metric_unit BYTE_UNITS[] = {{"bytes", 1}, {"kB", 1e3}, {"MB", 1e6}, {"GB", 1e9}, {0}};
+static const char QUARTILES[] = "the middle half of the samples";
+
+static const metric METRICS[] = {
+    {"latency", "time per call", latency, QUARTILES, .units = TIME_UNITS},
+    {"tflops", "TFLOP/s", tflops, QUARTILES, .ceiling = "ceiling_tflops"},
+    {"bandwidth", "GB/s", bandwidth, QUARTILES, .ceiling = "ceiling_gbs"},
+    {"tokens_per_s", "tokens/s", tokens, .interval = QUARTILES},
+    {"speedup", "speed-up", speedup, "the 95% confidence interval", .yardstick_word = "over", .is_ratio = true},
+    {"host_speedup", "host speed-up", host_speedup, .yardstick_word = "over", .is_ratio = true},
+    {"device_speedup", "speed-up over the CPU", device_speedup, .is_ratio = true, .needs_gpu = true},
+    {"memory", "extra memory", memory, .units = BYTE_UNITS},
+    {"memory_saved", "memory saved", memory_saved, .units = BYTE_UNITS, .yardstick_word = "over"},
+    {"kernel", "kernel that ran", .shape = SHAPE_KERNELS},
+    {"roofline", "TFLOP/s", tflops, .ceiling = "ceiling_tflops", .shape = SHAPE_ROOFLINE},
+};
+
+const char *plot_metric_name(int index) {
+  return index >= 0 && (size_t)index < COUNT_OF(METRICS) ? METRICS[index].name : NULL;
+}
+
+const metric *metric_find(const char *name) {
+  for (size_t i = 0; i < COUNT_OF(METRICS); i++)
+    if (strcmp(METRICS[i].name, name) == 0) return &METRICS[i];
+  return NULL;
+}

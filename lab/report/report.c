@@ -1,0 +1,181 @@
+// Prints a study, writes its files, and works out how the run ends.
+#include "report/report.h"
+
+#include "analysis/speedup.h"
+#include "base/files.h"
+#include "base/memory.h"
+#include "report/exports.h"
+#include "report/findings.h"
+#include "report/page.h"
+#include "report/tables.h"
+#include "report/wording.h"
+#include "results/record.h"
+#include "spec/values.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static void print_line(FILE *stream, const char *before, text_buffer *text) {
+  text_buffer line = {0};
+  add_one_line(&line, text_string(text));
+  fprintf(stream, "%s%s\n", before, text_string(&line));
+  text_free(&line);
+  text_clear(text);
+}
+
+void report_print(const study *whole, FILE *stream) {
+  text_buffer text = {0};
+  for (const section *part = whole->sections; part < whole->sections + whole->section_count; part++) {
+    add_section_title(&text, part);
+    text_add(&text, ": ");
+    add_values(&text, part->axes.fixed);
+    print_line(stream, "", &text);
+    fputc('\n', stream);
+    table rows = results_table(part, part->case_count, false);
+    table_print(&rows, stream);
+    table_free(&rows);
+
+    json_t *findings = section_findings(whole, part), *sentence;
+    size_t i;
+    json_array_foreach (findings, i, sentence)
+      fprintf(stream, "%s- %s\n", i == 0 ? "\n" : "", json_string_value(sentence));
+    json_decref(findings);
+    fputc('\n', stream);
+  }
+  if (whole->section_count > 1) {
+    table rows = overview_table(whole);
+    table_print(&rows, stream);
+    table_free(&rows);
+    fputc('\n', stream);
+  }
+  add_record_counts(&text, whole);
+  print_line(stream, "", &text);
+  text_free(&text);
+  fflush(stream);
+}
+
+static bool begin_file(replacement *file, const char *folder, const char *name) {
+  char *path = string_format("%s/%s", folder, name);
+  const bool ok = replacement_begin(file, path);
+  free(path);
+  return ok;
+}
+
+static bool write_exports(const study *whole, const char *folder) {
+  static const struct {
+    const char *name;
+    void (*write)(const study *whole, FILE *stream);
+  } exports[] = {{"raw.json", export_raw}, {"summary.json", export_summary}, {"results.csv", export_csv}};
+  for (size_t i = 0; i < COUNT_OF(exports); i++) {
+    replacement file;
+    if (!begin_file(&file, folder, exports[i].name)) return false;
+    exports[i].write(whole, file.stream);
+    if (!replacement_finish(&file)) return false;
+  }
+  return true;
+}
+
+static bool write_pages(const study *whole, const char *folder, const plot_set *plots) {
+  const document_format *const formats[] = {&markdown_format, &html_format};
+  json_t *findings = json_array();
+  for (size_t i = 0; i < whole->section_count; i++)
+    json_array_append_new(findings, section_findings(whole, &whole->sections[i]));
+  bool ok = true;
+  for (size_t i = 0; ok && i < COUNT_OF(formats); i++) {
+    replacement file;
+    ok = begin_file(&file, folder, formats[i]->file_name);
+    if (!ok) break;
+    page_write(whole, findings, plots, formats[i], file.stream);
+    ok = replacement_finish(&file);
+  }
+  json_decref(findings);
+  return ok;
+}
+
+bool report_write(const study *whole, const char *folder) {
+  plot_set plots = {0};
+  const bool ok =
+      write_exports(whole, folder) && plots_draw(whole, folder, &plots) && write_pages(whole, folder, &plots);
+  if (!ok) {
+    error_set("%s; the journal has the records, and 'anydim report' writes the rest from it", error_message());
+    error_report(STATUS_FAILED);
+  } else {
+    if (plots.notes.length > 0) warning("%s", plots.notes.data);
+    text_buffer path = {0};
+    text_printf(&path, "%s/%s", folder, html_format.file_name);
+    print_line(stderr, "Report: ", &path);
+    text_free(&path);
+  }
+  plots_free(&plots);
+  return ok;
+}
+
+static void report_slowdown(const section *part, const measured_case *measured, const result *own, const char *limit) {
+  text_buffer where = {0};
+  add_section_title(&where, part);
+  add_place(&where, " at ", &part->axes, measured->place, NULL, "");
+  error_set("%s is %s slower than %s in %s, and --fail-if-slower allows %s", own->impl,
+            word_percent(1 / own->speedup.value - 1).text, own->baseline->impl, where.data, limit);
+  error_report(STATUS_FAILED);
+  text_free(&where);
+}
+
+bool report_passes_gate(const study *whole, const char *limit) {
+  if (!limit) return true;
+  double fraction = 0;
+  if (!percent_parse(limit, &fraction)) {
+    error_report(STATUS_FAILED);
+    return false;
+  }
+  size_t compared = 0, uncompared = 0, slower = 0;
+  for (const section *part = whole->sections; part < whole->sections + whole->section_count; part++) {
+    for (const measured_case *measured = part->cases; measured < part->cases + part->case_count; measured++) {
+      for (const result *own = measured->results; own < measured->results + measured->result_count; own++) {
+        if (!gate_applies(whole, part, measured, own)) continue;
+        ++*(own->baseline ? &compared : &uncompared);
+        if (!own->baseline || !gate_fails(own, fraction)) continue;
+        report_slowdown(part, measured, own, limit);
+        slower++;
+      }
+    }
+  }
+  // A gate that passes because its baseline never ran would hide every slowdown.
+  if (compared == 0) {
+    error_set(
+        "--fail-if-slower had nothing to compare: no case has both a baseline and another implementation that are ok");
+    error_report(STATUS_FAILED);
+  } else if (uncompared > 0) {
+    warning("--fail-if-slower passed over %zu record%s with no speed-up", uncompared, plural(uncompared));
+  }
+  return compared > 0 && slower == 0;
+}
+
+static bool has_failures(const study *whole) {
+  return field_number(whole->counts, "wrong") + field_number(whole->counts, "failed") > 0;
+}
+
+static bool load_study(const char *folder, const journal_shard *only, stored_run *run, study *whole) {
+  if (!stored_run_load(folder, only, run)) return false;
+  *whole = study_create(run, 1, stored_run_option(run, "baseline"));
+  return true;
+}
+
+exit_status report_run(const char *folder, journal_shard shard, bool print_table) {
+  const bool sharded = shard.count > 1;
+  stored_run run;
+  study whole;
+  if (!load_study(folder, sharded ? &shard : NULL, &run, &whole)) return error_report(STATUS_FAILED);
+  if (print_table) report_print(&whole, stdout);
+  const char *limit = whole.section_count > 0 ? stored_run_option(&run, "fail_if_slower") : NULL;
+  const bool passed = report_passes_gate(&whole, limit) && !has_failures(&whole);
+
+  if (sharded) { // the files are of every shard so far
+    study_free(&whole);
+    stored_run_free(&run);
+    if (!load_study(folder, NULL, &run, &whole)) return error_report(STATUS_FAILED);
+  }
+  const bool written = report_write(&whole, run.folder);
+  study_free(&whole);
+  stored_run_free(&run);
+  return passed && written ? STATUS_DONE : STATUS_FAILED;
+}

@@ -1,0 +1,167 @@
+// Numbers, values and cases in words.
+#include "report/wording.h"
+
+#include "base/memory.h"
+#include "base/shell.h"
+#include "results/record.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static word with_unit(double value, const char *unit) {
+  word shown = {""};
+  const double size = fabs(value);
+  if (!isfinite(value)) return shown;
+  if (size >= 1e12 || (size > 0 && size < 1e-6)) {
+    snprintf(shown.text, sizeof shown.text, "%.2e%s", value, unit);
+    return shown;
+  }
+  // 9.996 rounds to 10.0, which has one decimal fewer.
+  const int decimals = size == 0 || size >= 99.95 ? 0 : 2 - (int)floor(log10(size / 0.9995));
+  snprintf(shown.text, sizeof shown.text, "%.*f%s", decimals, value, unit);
+  return shown;
+}
+
+// In the largest of `units`, each a thousand of the one before, of which there is at least one.
+static word scaled(double value, const char *const *units) {
+  for (; fabs(value) >= 999.5 && units[1]; units++) value /= 1000;
+  return with_unit(value, units[0]);
+}
+
+word word_number(double value) { return with_unit(value, ""); }
+
+word word_time(double ms) { return scaled(ms * 1e6, (const char *const[]){" ns", " us", " ms", " s", NULL}); }
+
+word word_bytes(double bytes) { return scaled(bytes, (const char *const[]){" B", " kB", " MB", " GB", " TB", NULL}); }
+
+word word_percent(double fraction) {
+  word shown = {""};
+  if (fabs(fraction) < 1e9) snprintf(shown.text, sizeof shown.text, "%.0f%%", 100 * fraction);
+  return shown;
+}
+
+word word_speedup(double ratio) { return with_unit(ratio, "x"); }
+
+const char *plural(size_t count) { return count == 1 ? "" : "s"; }
+
+void add_value(text_buffer *text, const json_t *value) {
+  if (json_is_string(value))
+    text_add(text, json_string_value(value));
+  else if (json_is_integer(value))
+    text_printf(text, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
+  else if (json_is_real(value))
+    text_printf(text, "%.*g", STORED_DIGITS, json_real_value(value));
+  else if (json_is_boolean(value))
+    text_add(text, json_is_true(value) ? "yes" : "no");
+  else
+    text_add(text, "none");
+}
+
+static void add_replacing_underscores(text_buffer *text, const char *name, char replacement) {
+  for (const char *c = name; *c; c++) text_add_bytes(text, *c == '_' ? &replacement : c, 1);
+}
+
+void add_axis_name(text_buffer *text, const char *name) { add_replacing_underscores(text, name, ' '); }
+
+static bool speaks_for_itself(const char *name) {
+  static const char *const names[] = {"device", "dtype", "workload", "op", "expr", "shape"};
+  for (size_t i = 0; i < COUNT_OF(names); i++)
+    if (strcmp(name, names[i]) == 0) return true;
+  return false;
+}
+
+void add_values(text_buffer *text, const json_t *values) {
+  const char *name, *separator = "";
+  json_t *value;
+  json_object_foreach ((json_t *)values, name, value) {
+    text_add(text, separator);
+    separator = ", ";
+    if (json_is_false(value)) text_add(text, "not ");
+    if (!speaks_for_itself(name)) add_axis_name(text, name);
+    if (json_is_boolean(value)) continue;
+    if (!speaks_for_itself(name)) text_add_char(text, ' ');
+    add_value(text, value);
+  }
+}
+
+void add_place(text_buffer *text, const char *before, const layout *axes, const json_t *place, const char *except,
+               const char *after) {
+  json_t *selected = layout_select(axes, place);
+  if (except) json_object_del(selected, field_text(axes->varying, except));
+  if (json_object_size(selected) > 0) {
+    text_add(text, before);
+    add_values(text, selected);
+    text_add(text, after);
+  }
+  json_decref(selected);
+}
+
+void add_section_title(text_buffer *text, const section *part) {
+  text_add(text, part->experiment);
+  if (strcmp(part->experiment, part->workload_name) != 0) text_printf(text, " (%s)", part->workload_name);
+}
+
+// Nothing for a value that is absent or null.
+static void add_flag(text_buffer *text, const char *name, const json_t *value) {
+  if (!value || json_is_null(value)) return;
+  text_buffer piece = {0};
+  text_add(&piece, "--");
+  add_replacing_underscores(&piece, name, '-');
+  text_add_char(text, ' ');
+  shell_quote(text, piece.data);
+  if (!json_is_true(value)) {
+    text_clear(&piece);
+    add_value(&piece, value);
+    text_add_char(text, piece.data[0] == '-' ? '=' : ' '); // a value that starts with a dash would read as a flag
+    shell_quote(text, piece.data);
+  }
+  text_free(&piece);
+}
+
+static void add_impls(text_buffer *text, const measured_case *measured) {
+  const char *before = " --impl ";
+  for (size_t i = 0; i < measured->result_count; i++) {
+    const result *own = &measured->results[i];
+    if (field_is(own->record, "status", "skipped")) continue; // one that is named has to be installed
+    const char *name = field_text(own->record, "impl_name");
+    const bool labelled = name[0] && strcmp(name, own->impl) != 0;
+    char *named = labelled ? string_format("%s=%s", own->impl, name) : string_copy(own->impl);
+    text_add(text, before);
+    shell_quote(text, named);
+    free(named);
+    before = " ";
+  }
+}
+
+void add_repeat_command(text_buffer *text, const section *part, const measured_case *measured) {
+  const json_t *record = measured->results[0].record, *values = json_object_get(record, "case");
+  text_add(text, "anydim bench ");
+  shell_quote(text, part->workload_name);
+  add_flag(text, "dtype", json_object_get(values, "dtype")); // its default depends on the device
+
+  json_t *brief = part->work ? workload_abbreviate(part->work, values) : json_incref((json_t *)values), *value;
+  const char *name;
+  json_object_foreach (brief, name, value)
+    if (strcmp(name, "dtype") != 0) add_flag(text, name, value);
+  json_decref(brief);
+  add_impls(text, measured);
+
+  static const char *const settings[] = {"device", "threads", "isa", "cache", "seed"};
+  static const char *const budget[] = {"time", "warmup", "iterations"};
+  for (size_t i = 0; i < COUNT_OF(settings); i++) add_flag(text, settings[i], json_object_get(record, settings[i]));
+  if (field_number(record, "tolerance") != 1) add_flag(text, "tolerance", json_object_get(record, "tolerance"));
+  const json_t *spec = stored_run_part(measured->run, record);
+  for (size_t i = 0; i < COUNT_OF(budget); i++) add_flag(text, budget[i], json_object_get(spec, budget[i]));
+}
+
+void add_one_line(text_buffer *text, const char *string) {
+  for (const char *c = string; *c; c++) text_add_bytes(text, (unsigned char)*c < ' ' || *c == '\x7f' ? " " : c, 1);
+}
+
+size_t display_width(const char *string) {
+  size_t width = 0;
+  for (const char *c = string; *c; c++) width += ((unsigned char)*c & 0xc0) != 0x80;
+  return width;
+}
