@@ -4,7 +4,7 @@
 #include "conformance/run.h"
 
 // A float of any dtype with every bit set is a NaN.
-enum { POISON = 0xff };
+enum { POISON = 0xff, POISON_BLOCK_BYTES = 1 << 15 };
 
 typedef struct conf_buffer {
   struct conf_buffer *next;
@@ -26,14 +26,7 @@ static void release_device(void *object) {
   }
 }
 
-static conf_buffer *create_buffer(conf_run *run, const char *name, size_t bytes) {
-  conf_buffer *buffer = conf_allocate(run, sizeof *buffer);
-  *buffer = (conf_buffer){.run = run, .name = name, .bytes = bytes, .host = conf_allocate(run, bytes)};
-  memset(buffer->host, POISON, bytes);
-  return buffer;
-}
-
-static void upload(conf_buffer *buffer) {
+static void allocate_device(conf_buffer *buffer) {
   conf_run *run = buffer->run;
   void *device = NULL;
   if (run->options.allocator) {
@@ -44,7 +37,6 @@ static void upload(conf_buffer *buffer) {
   }
   buffer->device = device;
   conf_defer(run, release_device, buffer);
-  conf_ok(run, anydim_copy(run->context, device, buffer->host, buffer->bytes));
 }
 
 static anydim_tensor create_tensor(conf_run *run, const char *name, anydim_tensor tensor, conf_layout layout,
@@ -52,11 +44,11 @@ static anydim_tensor create_tensor(conf_run *run, const char *name, anydim_tenso
   const conf_placement placement = conf_lay_out(&tensor, layout);
   if (placement.buffer_elements == 0) return tensor;
   const size_t element_bytes = anydim_dtype_bytes(tensor.dtype);
-  conf_buffer *buffer = create_buffer(run, name, (size_t)placement.buffer_elements * element_bytes);
-  tensor.data = buffer->host + (size_t)placement.origin * element_bytes;
-  buffer->tensor = tensor;
-  buffer->writable = writable;
-  buffer->next = run->buffers;
+  const size_t bytes = (size_t)placement.buffer_elements * element_bytes;
+  char *host = memset(conf_allocate(run, bytes), POISON, bytes);
+  tensor.data = host + (size_t)placement.origin * element_bytes;
+  conf_buffer *buffer = conf_allocate(run, sizeof *buffer);
+  *buffer = (conf_buffer){run->buffers, run, name, writable, tensor, bytes, host, NULL};
   run->buffers = buffer;
   return tensor;
 }
@@ -96,7 +88,10 @@ anydim_tensor conf_to_device(conf_run *run, anydim_tensor host) {
   for (conf_buffer *buffer = run->buffers; buffer; buffer = buffer->next) {
     const uintptr_t offset = (uintptr_t)host.data - (uintptr_t)buffer->host;
     if (offset >= buffer->bytes) continue;
-    if (!buffer->device) upload(buffer);
+    if (!buffer->device) {
+      allocate_device(buffer);
+      conf_ok(run, anydim_copy(run->context, buffer->device, buffer->host, buffer->bytes));
+    }
     host.data = buffer->device + offset;
     return host;
   }
@@ -105,8 +100,14 @@ anydim_tensor conf_to_device(conf_run *run, anydim_tensor host) {
 
 void conf_lend_workspace(conf_run *run, size_t bytes) {
   // NULL would hand the context back its own workspace, so a call that claims to need none is lent one byte.
-  conf_buffer *buffer = create_buffer(run, "the workspace", bytes ? bytes : 1);
-  upload(buffer);
+  conf_buffer *buffer = conf_allocate(run, sizeof *buffer);
+  *buffer = (conf_buffer){.run = run, .name = "the workspace", .bytes = bytes ? bytes : 1};
+  allocate_device(buffer);
+  char *poison = memset(conf_allocate(run, POISON_BLOCK_BYTES), POISON, POISON_BLOCK_BYTES);
+  for (size_t done = 0; done < bytes; done += POISON_BLOCK_BYTES) {
+    const size_t block_bytes = bytes - done < POISON_BLOCK_BYTES ? bytes - done : POISON_BLOCK_BYTES;
+    conf_ok(run, anydim_copy(run->context, buffer->device + done, poison, block_bytes));
+  }
   conf_ok(run, anydim_context_set_workspace(run->context, buffer->device, bytes));
 }
 

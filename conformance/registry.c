@@ -8,10 +8,5 @@ extern const conf_table conf_gemm;
 extern const conf_table conf_gemm_grouped;
 
 const conf_table *const conf_tables[] = {
-    &conf_attention,
-    &conf_attention_grouped,
-    &conf_attention_sizes,
-    &conf_gemm,
-    &conf_gemm_grouped,
-    NULL,
+    &conf_attention, &conf_attention_grouped, &conf_attention_sizes, &conf_gemm, &conf_gemm_grouped, NULL,
 };

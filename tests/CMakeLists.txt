@@ -31,6 +31,11 @@ target_include_directories(simd PRIVATE . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(simd PRIVATE anydim_conformance anydim)
 anydim_add_test(simd simd)
 
+if(CMAKE_SIZEOF_VOID_P EQUAL 8)
+  add_library(frozen_layouts OBJECT package/layouts.c)
+  target_link_libraries(frozen_layouts PRIVATE anydim)
+endif()
+
 # The rest need libraries and programs that a cross build lacks.
 if(CMAKE_CROSSCOMPILING)
   return()
@@ -51,6 +56,15 @@ foreach(source IN LISTS sources)
   target_link_libraries(test_${name} PRIVATE test_support)
   anydim_add_test(api.${name} test_${name})
 endforeach()
+
+# The linker puts this test between the static library and the allocator.
+add_executable(test_allocation allocation/main.c support/testing.c)
+target_include_directories(test_allocation PRIVATE .)
+target_link_libraries(test_allocation PRIVATE anydim_static PkgConfig::cmocka)
+foreach(function malloc calloc realloc aligned_alloc posix_memalign strndup free)
+  target_link_options(test_allocation PRIVATE LINKER:--wrap=${function})
+endforeach()
+anydim_add_test(allocation test_allocation)
 
 # The libraries as a user gets them: their symbols, and an installed copy. Sanitizers add symbols and libraries.
 if(NOT ANYDIM_SANITIZE)

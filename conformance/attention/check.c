@@ -141,11 +141,7 @@ static void compare_with_plain(conf_run *run, const attention_problem *problem) 
 }
 
 void attention_run_case(conf_run *run, const attention_case *description) {
-  attention_problem *problem = attention_create(run, description);
-  anydim_call_info info = ANYDIM_CALL_INFO_INIT;
-  problem->backward.forward = &problem->forward;
-  if (anydim_attention_backward_query(conf_context(run), &problem->backward, &info) == ANYDIM_UNSUPPORTED)
-    problem->is.gradients = FORWARD_ONLY;
+  const attention_problem *problem = attention_create(run, description);
   run_forward(run, problem);
   attention_check_forward(run, problem);
   if (problem->is.gradients != FORWARD_ONLY) {

@@ -10,9 +10,10 @@ static size_t whole_pages(size_t bytes) { return (bytes + page_bytes() - 1) / pa
 
 static void *allocate_at_start(size_t bytes) {
   const size_t mapped_bytes = whole_pages(bytes) + 2 * page_bytes();
-  char *mapping = mmap(NULL, mapped_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  char *mapping = mmap(NULL, mapped_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
   if (mapping == MAP_FAILED) return NULL;
-  if (mprotect(mapping + page_bytes(), whole_pages(bytes), PROT_READ | PROT_WRITE) == 0) return mapping + page_bytes();
+  char *start = mapping + page_bytes(), *end = start + whole_pages(bytes);
+  if (mprotect(mapping, page_bytes(), PROT_NONE) == 0 && mprotect(end, page_bytes(), PROT_NONE) == 0) return start;
   munmap(mapping, mapped_bytes);
   return NULL;
 }

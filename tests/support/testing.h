@@ -11,6 +11,8 @@
 
 #include <anydim/anydim.h>
 
+#define COUNT_OF(array) (sizeof(array) / sizeof(__typeof__((array)[0])))
+
 /// Fails the test, with the library's message, unless the call succeeds.
 #define assert_ok(call) check_status((call), ANYDIM_OK, "", __FILE__, __LINE__)
 
