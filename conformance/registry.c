@@ -6,7 +6,20 @@ extern const conf_table conf_attention_grouped;
 extern const conf_table conf_attention_sizes;
 extern const conf_table conf_gemm;
 extern const conf_table conf_gemm_grouped;
+extern const conf_table conf_expr;
+extern const conf_table conf_softmax;
+extern const conf_table conf_sum;
+extern const conf_table conf_norm;
 
 const conf_table *const conf_tables[] = {
-    &conf_attention, &conf_attention_grouped, &conf_attention_sizes, &conf_gemm, &conf_gemm_grouped, NULL,
+    &conf_attention,
+    &conf_attention_grouped,
+    &conf_attention_sizes,
+    &conf_gemm,
+    &conf_gemm_grouped,
+    &conf_expr,
+    &conf_softmax,
+    &conf_sum,
+    &conf_norm,
+    NULL,
 };

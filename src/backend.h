@@ -13,6 +13,10 @@ typedef enum {
   AD_GEMM,
   AD_GEMM_PACK,
   AD_REGION,
+  AD_SOFTMAX,
+  AD_SUM,
+  AD_NORM,
+  AD_NORM_BACKWARD,
   AD_OPERATION_COUNT,
 } ad_operation_id;
 

@@ -10,6 +10,8 @@
 #include "cpu/attention_backward.h"
 #include "cpu/gemm.h"
 #include "cpu/isa.h"
+#include "cpu/norm.h"
+#include "cpu/reduce.h"
 #include "cpu/region.h"
 
 enum { HUGE_PAGE_BYTES = 2 << 20 };
@@ -85,5 +87,9 @@ const ad_backend ad_cpu_backend = {
             [AD_REGION] = ad_cpu_region,
             [AD_GEMM] = ad_cpu_gemm,
             [AD_GEMM_PACK] = ad_cpu_gemm_pack,
+            [AD_SOFTMAX] = ad_cpu_softmax,
+            [AD_SUM] = ad_cpu_sum,
+            [AD_NORM] = ad_cpu_norm,
+            [AD_NORM_BACKWARD] = ad_cpu_norm_backward,
         },
 };

@@ -1,16 +1,10 @@
 // Shares an element-wise region among threads, as blocks of its two innermost loops.
 #include "cpu/region.h"
 
-#include "base/loops.h"
-#include "base/sizes.h"
-#include "base/tensor.h"
 #include "cpu/kernels/region.h"
+#include "cpu/passes.h"
 
 _Static_assert(AD_MAX_LOOPED_TENSORS >= 1 + AD_MAX_INPUTS, "a nest holds the output and every input");
-
-// Less than the smallest task is done before another thread has started. Up to the largest, each thread gets one task,
-// and so tends to find its part of the tensors in its own cache.
-enum { SMALLEST_TASK_ELEMENTS = 1 << 13, LARGEST_TASK_ELEMENTS = 1 << 18 };
 
 // Under a transposed view, a task is a square, so that both sides are read in runs of many cache lines.
 enum { TRANSPOSED_TASK_SIDE = 128 };
@@ -43,11 +37,9 @@ static bool find_transposed_loop(ad_loop_nest *nest, int tensor_count) {
   return false;
 }
 
-static int64_t cut_into_tasks(job *work, int threads, bool transposed) {
+static int64_t cut_into_tasks(const anydim_context *context, job *work, bool transposed) {
   const int64_t columns = work->nest.loops[0].size, rows = work->nest.loops[1].size;
-  const int64_t planes = nest_iterations(&work->nest, 2), elements = columns * rows * planes;
-  const int64_t shares = clamp_i64(elements / SMALLEST_TASK_ELEMENTS, 1, threads);
-  const int64_t target = min_i64(divide_up(elements, shares), LARGEST_TASK_ELEMENTS);
+  const int64_t planes = nest_iterations(&work->nest, 2), target = task_elements(context, columns * rows * planes);
   const int64_t widest = transposed ? target / min_i64(rows, TRANSPOSED_TASK_SIDE) : round_up(target, COLUMN_GRAIN);
   work->task_columns = min_i64(columns, widest);
   work->task_rows = min_i64(rows, divide_up(target, work->task_columns));
@@ -94,7 +86,7 @@ static void run_region(const anydim_context *context, const ad_region *region) {
   const bool transposed = find_transposed_loop(&work.nest, tensor_count);
   const int64_t out_bytes = tensor_elements(&region->out) * dtype_bytes(region->out.dtype);
   work.stream = !region->in_place && out_bytes >= context->caches.l3_bytes / 2;
-  ad_parallel_for(&context->pool, cut_into_tasks(&work, context->pool.threads, transposed), run_task, &work);
+  ad_parallel_for(&context->pool, cut_into_tasks(context, &work, transposed), run_task, &work);
 }
 
 static ad_needs needs(const anydim_context *context, ad_group group) {

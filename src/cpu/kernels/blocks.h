@@ -14,11 +14,43 @@ void load_block(float *to, int64_t pitch, const ad_view *from, int64_t rows, int
 /// to(i, j) = from[i * pitch + j], rounded to nearest.
 void store_block(const ad_view *to, const float *from, int64_t pitch, int64_t rows, int64_t columns);
 
-/// A row as dense f32: the row itself if it is so already, and otherwise a copy in `scratch`.
-INLINE const float *row_as_f32(float *scratch, const ad_view *view, int64_t row, int64_t columns) {
-  if (view->dtype == ANYDIM_F32 && view->column_stride == 1) return view_at(view, row, 0);
-  load_row(scratch, view->dtype, view_at(view, row, 0), view->column_stride, columns);
-  return scratch;
+/// Rows that are dense f32: those of a view itself if they are so already, and otherwise a copy in a scratch area.
+typedef struct {
+  float *data;
+  int64_t pitch;
+} f32_rows;
+
+INLINE float *row_of(f32_rows rows, int64_t row) { return rows.data + row * rows.pitch; }
+
+INLINE f32_rows rows_to_write(float *scratch, const ad_view *view, int64_t columns) {
+  const bool is_dense = view->dtype == ANYDIM_F32 && view->column_stride == 1;
+  return is_dense ? (f32_rows){view->data, view->row_stride} : (f32_rows){scratch, columns};
+}
+
+INLINE void finish_writing(const ad_view *view, f32_rows written, int64_t rows, int64_t columns) {
+  if (written.data != view->data) store_block(view, written.data, written.pitch, rows, columns);
+}
+
+INLINE f32_rows rows_to_read(float *scratch, const ad_view *view, int64_t rows, int64_t columns) {
+  const f32_rows dense = rows_to_write(scratch, view, columns);
+  if (dense.data != view->data) load_block(dense.data, dense.pitch, view, rows, columns);
+  return dense;
+}
+
+/// A row that will be wanted soon, if it exists. A loop over another row fetches it meanwhile.
+typedef struct {
+  const void *data;
+  int64_t offset_bytes, step_bytes;
+} upcoming_row;
+
+INLINE upcoming_row upcoming(const ad_view *view, int64_t row) {
+  const int64_t bytes = dtype_bytes(view->dtype);
+  const bool is_dense = view->column_stride == 1;
+  return (upcoming_row){view->data, is_dense ? row * view->row_stride * bytes : 0, is_dense ? bytes : 0};
+}
+
+INLINE void prefetch_element(upcoming_row row, int64_t column) {
+  prefetch_l2(row.data, row.offset_bytes + column * row.step_bytes);
 }
 
 #endif

@@ -1,0 +1,31 @@
+// Layer norm and RMS norm on the CPU.
+#ifndef AD_CPU_NORM_H
+#define AD_CPU_NORM_H
+
+#include "cpu/isa.h"
+#include "cpu/passes.h"
+
+extern const ad_kernel ad_cpu_norm[], ad_cpu_norm_backward[];
+
+/// Rows that lie at one stride.
+typedef struct {
+  ad_view x, out; ///< Backward, `out` is grad_x, and has no data if that is not wanted.
+  int64_t rows, width, group_rows;
+  const float *weight, *bias;
+  float epsilon;
+  bool centered;
+  float *scratch; ///< For group_rows * width values; backward, twice that.
+  ad_view grad_out;
+  float *grad_weight, *grad_bias; ///< Added to. Each has room for a whole last vector.
+} ad_norm_block;
+
+typedef struct {
+  /// Row 0 of `from` as dense f32: itself, or a copy in `scratch`.
+  const float *(*as_f32)(float *scratch, const ad_view *from, int64_t width);
+  void (*forward)(const ad_norm_block *block);
+  void (*backward)(const ad_norm_block *block);
+} ad_norm_loops;
+
+DECLARE_PER_ISA(ad_norm_loops);
+
+#endif

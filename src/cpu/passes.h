@@ -1,0 +1,64 @@
+// What the operations that make a simple pass over memory share: the size of a task, and the walk through rows.
+#ifndef AD_CPU_PASSES_H
+#define AD_CPU_PASSES_H
+
+#include "backend.h"
+#include "base/loops.h"
+#include "base/sizes.h"
+#include "base/tensor.h"
+#include "cpu/view.h"
+
+// Less than the smallest task is done before another thread has started. Up to the largest, each thread gets one task,
+// and so tends to find its part of the tensors in its own cache.
+enum { SMALLEST_TASK_ELEMENTS = 1 << 13, LARGEST_TASK_ELEMENTS = 1 << 18 };
+
+/// 1 or more.
+static inline int64_t task_elements(const anydim_context *context, int64_t elements) {
+  const int64_t shares = clamp_i64(elements / SMALLEST_TASK_ELEMENTS, 1, context->pool.threads);
+  return clamp_i64(divide_up(elements, shares), 1, LARGEST_TASK_ELEMENTS);
+}
+
+/// Tensors of one shape, as rows along an axis. The nest counts the rows.
+typedef struct {
+  const anydim_tensor *tensors[3];
+  int axis;
+  ad_loop_nest nest;
+  int64_t rows, width;
+} ad_row_walk;
+
+/// Completes a walk that has its axis and its first `tensor_count` tensors.
+static inline void walk_rows(ad_row_walk *walk, int tensor_count) {
+  ad_nest_loops(&walk->nest, walk->tensors, tensor_count, walk->axis);
+  walk->rows = nest_iterations(&walk->nest, 0);
+  walk->width = walk->tensors[0]->shape[walk->axis];
+}
+
+/// How many rows from `row` on, and before `end`, lie at one stride.
+static inline int64_t walk_run(const ad_row_walk *walk, int64_t row, int64_t end) {
+  return min_i64(end - row, walk->nest.loops[0].size - row % walk->nest.loops[0].size);
+}
+
+/// Those rows of one tensor, from `column` on.
+static inline ad_view walk_view(const ad_row_walk *walk, int tensor, int64_t row, int64_t column) {
+  const anydim_tensor *t = walk->tensors[tensor];
+  const int64_t offset = nest_offset(&walk->nest, 0, row, tensor) + column * t->strides[walk->axis];
+  return (ad_view){tensor_at(t, offset), t->dtype, walk->nest.loops[0].strides[tensor], t->strides[walk->axis]};
+}
+
+/// Whether a tensor's rows lie across its memory, so that they are best taken many at a time.
+static inline bool walk_is_transposed(const ad_row_walk *walk, int tensor) {
+  const anydim_tensor *t = walk->tensors[tensor];
+  return view_is_transposed(
+      &(ad_view){.row_stride = walk->nest.loops[0].strides[tensor], .column_stride = t->strides[walk->axis]});
+}
+
+// A group's rows go through each pass together, so that one row's reduction does not hold up the next. 8 KB of f32
+// stays in L1 meanwhile. 16 transposed rows use all of a cache line.
+enum { GROUP_ELEMENTS = 2048, MAX_GROUP_ROWS = 32, TRANSPOSED_GROUP_ROWS = 16 };
+
+static inline int64_t walk_group_rows(const ad_row_walk *walk, int64_t columns, bool transposed) {
+  const int64_t rows = clamp_i64(GROUP_ELEMENTS / columns, transposed ? TRANSPOSED_GROUP_ROWS : 1, MAX_GROUP_ROWS);
+  return clamp_i64(walk->nest.loops[0].size, 1, rows);
+}
+
+#endif
