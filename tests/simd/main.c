@@ -6,7 +6,7 @@
 int main(void) {
   const simd_checks *const sets[] = {EACH_ISA(&simd_checks)};
   int passed = 0, failed = 0;
-  for (int isa = 0; anydim_available_isa(isa); isa++) {
+  for (int isa = 0; isa < (int)(sizeof sets / sizeof(void *)) && anydim_available_isa(isa); isa++) {
     printf("%s\n", anydim_available_isa(isa));
     for (size_t i = 0; i < sets[isa]->count; i++) {
       const int line = sets[isa]->rows[i].run();
