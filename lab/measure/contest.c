@@ -50,8 +50,8 @@ static bool is_last_round(const entrant *entrants, size_t count, time_budget bud
 // A new object with the ceilings, which are null if they could not be measured.
 static json_t *measure_ceilings(bench *lab, const trial *on) {
   const problem *task = on->task;
-  // Past several times the last cache, more bytes show nothing new.
-  const double most_bytes = fmax(256e6, 8.0 * (double)lab->host.l3_bytes);
+  // Past many times the last cache, more bytes show nothing new. The probe must not crowd out the case, either.
+  const double most_bytes = fmin(fmax(1e9, 8.0 * (double)lab->host.l3_bytes), on->spare_bytes / 2);
   const double share = fmin(1, most_bytes / (task->read_bytes + task->written_bytes));
   json_t *request =
       json_pack("{ss sf sf sI}", "op", "ceiling", "read_bytes", share * task->read_bytes, "written_bytes",
@@ -110,7 +110,8 @@ void contest_enlist(entrant *self) {
 }
 
 // Stops the entrants that would not fit even alone. Gives whether the rest fit together.
-static bool admit(bench *lab, const problem *task, entrant *entrants, size_t count) {
+static bool admit(bench *lab, trial *on, entrant *entrants, size_t count) {
+  const problem *task = on->task;
   // The rest of the machine, and what was not foreseen, need some too.
   const double room = 0.9 * memory_headroom(&lab->memory);
   double together = task->read_bytes;
@@ -124,6 +125,7 @@ static bool admit(bench *lab, const problem *task, entrant *entrants, size_t cou
     error_set("it needs %.3g GB of memory, and %.3g GB is free", (task->read_bytes + own) / 1e9, room / 1e9);
     entrant_stop(&entrants[i], OUTCOME_OUT_OF_MEMORY);
   }
+  on->spare_bytes = fmax(room - together, 0.1 * room);
   return together <= room;
 }
 
@@ -153,7 +155,7 @@ json_t *contest_run(bench *lab, const lineup *field, json_t *values) {
     entrant_open(&entrants[i], lab, &on, &field->impls[i]);
     contest_enlist(&entrants[i]);
   }
-  const bool together = admit(lab, on.task, entrants, field->count);
+  const bool together = admit(lab, &on, entrants, field->count);
   if (any_running(entrants, field->count) && lay_out(lab, &on, entrants, field->count, together)) {
     const size_t heat = together ? field->count : 1;
     for (size_t first = 0; first < field->count; first += heat) run_heat(lab, &on, entrants + first, heat);

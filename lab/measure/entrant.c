@@ -74,8 +74,8 @@ void entrant_open(entrant *self, bench *lab, const trial *on, const implementati
 void entrant_release(entrant *self) {
   if (!self->process) return;
   worker_release(self->process);
-  const char *printed = worker_first_output(self->process);
-  if (printed && self->status == OUTCOME_OK) {
+  const char *printed = self->status == OUTCOME_OK ? worker_first_output(self->process) : NULL;
+  if (printed) {
     progress_hide(&self->lab->bar);
     warning("%s printed: %.*s", self->impl->label, (int)strcspn(printed, "\n"), printed);
   }

@@ -11,6 +11,7 @@ typedef struct trial {
   problem *task;
   size_t input_offset;
   expectation *expected;
+  double spare_bytes; // of memory, once its entrants have theirs
 } trial;
 
 void trial_open(trial *self, const experiment *origin, json_t *values);

@@ -13,6 +13,7 @@
 typedef struct scratch {
   char *data;
   size_t bytes;
+  int sharing; // MAP_SHARED or MAP_PRIVATE
 } scratch;
 
 enum { OP_COUNT = STREAM_CHAIN + 1, SIZE_CLASSES = 64, ARRAY_ALIGNMENT = 256 };
@@ -26,12 +27,14 @@ struct prober {
 prober *prober_create(int threads) {
   prober *self = allocate(1, sizeof *self);
   self->threads = threads;
+  self->arrays.sharing = MAP_SHARED;   // as the tensors are, so that the pages are of their size
+  self->flusher.sharing = MAP_PRIVATE; // which may have huge pages, and so covers the caches' sets evenly
   return self;
 }
 
 static void scratch_release(scratch *memory) {
   if (memory->data) munmap(memory->data, memory->bytes);
-  *memory = (scratch){0};
+  *memory = (scratch){.sharing = memory->sharing};
 }
 
 void prober_destroy(prober *self) {
@@ -41,15 +44,15 @@ void prober_destroy(prober *self) {
   free(self);
 }
 
-// Shared memory, as the tensors are, so that its pages are of their size.
 static bool scratch_reserve(scratch *memory, size_t bytes) {
   if (bytes <= memory->bytes) return true;
   scratch_release(memory);
   bytes += bytes / 4; // so that a sweep of sizes does not start afresh at each
-  void *data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+  void *data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, memory->sharing | MAP_ANONYMOUS, -1, 0);
   if (data == MAP_FAILED) return false;
+  if (memory->sharing == MAP_PRIVATE) madvise(data, bytes, MADV_HUGEPAGE);
   memset(data, 0x3f, bytes); // floats near 0.75: some CPUs move zeros faster than they move data
-  *memory = (scratch){data, bytes};
+  *memory = (scratch){data, bytes, memory->sharing};
   return true;
 }
 
@@ -98,7 +101,7 @@ static double cold_seconds(prober *self, const stream *pass, stream_style style,
 }
 
 double prober_gbs(prober *self, double read_bytes, double written_bytes, size_t flush_bytes) {
-  enum { LEAST_BURSTS = 2, MOST_BURSTS = 8 };
+  enum { LEAST_BURSTS = 3, MOST_BURSTS = 8 };
   const double bytes = read_bytes + written_bytes;
   stream pass;
   if (!lay_out_pass(&self->arrays, nearest_op(written_bytes / bytes), bytes, &pass)) return NAN;

@@ -157,6 +157,7 @@ static bool start_process(worker *self) {
   free(argv);
   free(environment);
 
+  text_clear(&self->first_output);
   self->channel = channel[0];
   self->output = output[0];
   self->lifeline = lifeline[1];

@@ -5,15 +5,6 @@
 
 #include <string.h>
 
-#pragma weak anydim_softmax
-#pragma weak anydim_softmax_query
-#pragma weak anydim_sum
-#pragma weak anydim_sum_query
-static bool lacks(program *calls, bool is_missing) {
-  if (is_missing) program_fail(calls, ANYDIM_UNSUPPORTED, "this libanydim lacks the operation");
-  return is_missing;
-}
-
 static anydim_status run_attention(anydim_context *context, const void *args) {
   return anydim_attention(context, args);
 }
@@ -76,7 +67,6 @@ void program_attention_backward(program *calls, anydim_attention_backward_args a
 }
 
 void program_softmax(program *calls, anydim_tensor x, anydim_tensor out) {
-  if (lacks(calls, !anydim_softmax_query)) return;
   anydim_softmax_args args = ANYDIM_SOFTMAX_ARGS_INIT;
   args.x = x;
   args.out = out;
@@ -86,7 +76,6 @@ void program_softmax(program *calls, anydim_tensor x, anydim_tensor out) {
 }
 
 void program_sum(program *calls, anydim_tensor x, anydim_tensor out) {
-  if (lacks(calls, !anydim_sum_query)) return;
   anydim_sum_args args = ANYDIM_SUM_ARGS_INIT;
   args.x = x;
   args.out = out;

@@ -5,15 +5,13 @@ from __future__ import annotations
 import ast
 import math
 import re
+from collections.abc import Callable
 from functools import partial
-from typing import Any, Callable, Union
+from typing import Any, NamedTuple
 
 import torch
 
 from .task import Call, Task
-
-Value = Union[torch.Tensor, float]
-Apply = Callable[[str, "list[Value]"], Value]
 
 OPERATORS = {
     ast.Add: "add",
@@ -47,17 +45,23 @@ def parse(text: str) -> ast.expr:
     return ast.parse("(" + re.sub(r"(?<![\w.])0+(?=\d)", "", words) + ")", mode="eval").body
 
 
-Step = tuple[Callable[..., torch.Tensor], list[int]]
+class Step(NamedTuple):
+    function: Callable[..., torch.Tensor]
+    arguments: tuple[int, ...]
+    result: int
 
 
 class Plan:
-    """The expression as steps over a list of values, which starts with the operands and the constants."""
+    """The expression as steps over a list of values that starts with the operands.
+
+    Constants are real tensors. Every other value is on the "meta" device, where it has only a shape and a dtype.
+    """
 
     def __init__(self, text: str, operands: dict[str, torch.Tensor], dtype: torch.dtype) -> None:
         self.dtype = dtype
-        self.values = list(operands.values())
+        self.values = [torch.empty_like(operand, device="meta") for operand in operands.values()]
         self.places = {name + "_": index for index, name in enumerate(operands)}
-        self.steps: list[tuple[Callable[..., torch.Tensor], list[int], int]] = []
+        self.steps: list[Step] = []
         self.result = self.as_number(self.visit(parse(text)))
 
     def add_value(self, value: torch.Tensor) -> int:
@@ -65,14 +69,12 @@ class Plan:
         return len(self.values) - 1
 
     def apply(self, function: Callable[..., torch.Tensor], *arguments: int) -> int:
-        """Runs the step now, which gives it a buffer. One on constants alone is not run again."""
-        place = self.add_value(function(*(self.values[index] for index in arguments)))
-        if self.values[place].dim() > 0 or function is torch.matmul or any(self.varies(index) for index in arguments):
-            self.steps.append((function, list(arguments), place))
-        return place
-
-    def varies(self, place: int) -> bool:
-        return place in self.places.values() or any(place == step[2] for step in self.steps)
+        values = [self.values[index] for index in arguments]
+        if not any(value.is_meta for value in values):
+            return self.add_value(function(*values))
+        result = self.add_value(function(*(value.to("meta") for value in values)))
+        self.steps.append(Step(function, arguments, result))
+        return result
 
     def as_number(self, place: int) -> int:
         if self.values[place].dtype != torch.bool:
@@ -110,50 +112,58 @@ def operation_of(node: ast.expr) -> tuple[str, list[ast.expr]]:
     raise ValueError(f"cannot translate {ast.unparse(node)} for PyTorch")
 
 
-def eager_call(plan: Plan, out: torch.Tensor) -> Call:
-    """A step writes over a value of its own shape that nothing else will read, as `x.add_(y)` would."""
-    buffers = dict(enumerate(plan.values))
-    computed = {place for _, _, place in plan.steps}
-    # Working back from the result, so that a chain of steps all runs in `out`.
-    if plan.result in computed and plan.values[plan.result].dtype == out.dtype:
-        buffers[plan.result] = out
-    for function, arguments, place in reversed(plan.steps):
-        target = buffers[place]
-        for index in arguments if function is not torch.matmul else []:
-            if index in computed and (buffers[index].shape, buffers[index].dtype) == (target.shape, target.dtype):
-                buffers[index] = target
-                break
-    steps = [
-        partial(function, *(buffers[index] for index in arguments), out=buffers[place])
-        for function, arguments, place in plan.steps
-    ]
-    if buffers[plan.result] is not out:
-        steps.append(partial(out.copy_, buffers[plan.result]))
+def eager_call(plan: Plan, operands: list[torch.Tensor], out: torch.Tensor) -> Call:
+    """A step writes over an argument of its own shape that nothing else will read, as `x.add_(y)` would."""
 
-    def call() -> torch.Tensor:
-        for step in steps:
-            step()
+    def is_like(place: int, tensor: torch.Tensor) -> bool:
+        return plan.values[place].shape == tensor.shape and plan.values[place].dtype == tensor.dtype
+
+    values = [*operands, *plan.values[len(operands) :]]
+    if values[plan.result].is_meta and is_like(plan.result, out):
+        values[plan.result] = out
+    # Working back from the result, so that a whole chain of steps runs in `out`.
+    for step in reversed(plan.steps):
+        if values[step.result].is_meta:
+            values[step.result] = torch.empty_like(values[step.result], device=out.device)
+        reusable = [place for place in step.arguments if values[place].is_meta and is_like(place, values[step.result])]
+        if reusable and step.function is not torch.matmul:
+            values[reusable[0]] = values[step.result]
+
+    calls: list[Call] = [
+        partial(step.function, *(values[place] for place in step.arguments), out=values[step.result])
+        for step in plan.steps
+    ]
+    if values[plan.result] is not out:
+        calls.append(partial(out.copy_, values[plan.result]))
+
+    def call_each() -> torch.Tensor:
+        for call in calls:
+            call()
         return out
 
-    return call
+    return call_each
 
 
 def build_expression(task: Task, text: str) -> Call:
     if task.function:
         return task.user_call(**task.inputs)
-    out = task.outputs["out"]
+    operands, out = list(task.inputs.values()), task.outputs["out"]
     plan = Plan(text, task.inputs, out.dtype)
     if task.mode != "compile":
-        return eager_call(plan, out)
+        return eager_call(plan, operands, out)
 
-    def compute(*operands: torch.Tensor) -> torch.Tensor:
-        values = [*operands, *constants]
-        for function, arguments, place in steps:
-            values[place] = function(*[values[index] for index in arguments])
-        return values[result].to(out.dtype).reshape(out.shape)
+    # Constants go in as numbers, for the compiler to fold.
+    steps, result = plan.steps, plan.result
+    numbers = [None if value.is_meta else (value.item(), value.dtype) for value in plan.values[len(operands) :]]
 
-    constants, steps, result = plan.values[len(task.inputs) :], plan.steps, plan.result
-    return task.eager_or_compiled(compute, *task.inputs.values())
+    def compute(*tensors: torch.Tensor) -> torch.Tensor:
+        values: list[Any] = [*tensors, *(each and torch.full((), each[0], dtype=each[1]) for each in numbers)]
+        for step in steps:
+            values[step.result] = step.function(*[values[place] for place in step.arguments])
+        computed: torch.Tensor = values[result]
+        return computed.to(out.dtype)
+
+    return task.eager_or_compiled(compute, *operands)
 
 
 def build_fused(task: Task) -> Call:

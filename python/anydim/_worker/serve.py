@@ -11,10 +11,11 @@ import os
 import sys
 import time
 import traceback
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from io import BufferedIOBase
 from pathlib import Path
-from typing import Any, Callable
+from typing import Any
 
 import torch
 
@@ -62,7 +63,7 @@ class Server:
             self.mode = request["argument"]
             self.settings.enter_context(attention.setting(self.mode))
         if self.mode == "compile":
-            importlib.import_module("torch._inductor.config").cpp.enable_kernel_profile = False
+            importlib.import_module("torch._inductor.config").cpp.enable_kernel_profile = True  # to be counted
             # The backward pass is run many times over one forward pass, so it may not reuse that one's buffers.
             importlib.import_module("torch._functorch.config").donated_buffer = False  # type: ignore[attr-defined]
         # What has been imported stays, so the collector need not go through it again after each case.
@@ -106,7 +107,12 @@ class Server:
                 self.flush(request["flush_bytes"])
             times_ms.append(1e3 * seconds_each(batch))
         calls = warm_calls + batch * len(times_ms)
-        return {"times_ms": times_ms, "host_ms": times_ms, "call_seconds": least if warm_calls else None, "calls": calls}
+        return {
+            "times_ms": times_ms,
+            "host_ms": times_ms,
+            "call_seconds": least if warm_calls else None,
+            "calls": calls,
+        }
 
     def fetch(self, request: Message) -> Message:
         self.slots[request["slot"]].fetch()
@@ -129,7 +135,9 @@ def failure(error: BaseException) -> Message:
     lines = str(error).strip().splitlines()
     reason = type(error).__name__ + (f": {lines[0][:500]}" if lines else "")
     library = str(Path(torch.__file__).parent)
-    frames = [each for each in traceback.extract_tb(error.__traceback__) if not each.filename.startswith(("<", library))]
+    frames = [
+        each for each in traceback.extract_tb(error.__traceback__) if not each.filename.startswith(("<", library))
+    ]
     if frames:
         reason += f" ({frames[-1].filename}, line {frames[-1].lineno})"
     if isinstance(error, MemoryError) or "can't allocate memory" in reason or "out of memory" in reason:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 import mmap
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Callable
+from typing import Any
 
 import torch
 
@@ -133,18 +134,19 @@ class Slot:
         """Copies results to where the lab checks them."""
         if len(results) != len(self.outputs):
             raise RefusalError("wrong", f"it returned {len(results)} values, not {len(self.outputs)}")
-        for operand, result in zip(self.outputs, results):
+        for operand, result in zip(self.outputs, results, strict=True):
             if result is operand.shared:
                 continue
             if not isinstance(result, torch.Tensor):
                 raise RefusalError("wrong", f"it returned {type(result).__name__}, not a tensor")
+            result = torch.atleast_1d(result.detach())
             if result.shape != operand.seen.shape or result.dtype != operand.seen.dtype:
                 got, wanted = (f"{each.dtype} {list(each.shape)}" for each in (result, operand.seen))
                 raise RefusalError("wrong", f"{operand.name} is {got}, not {wanted}")
-            operand.shared.copy_(result.detach()[operand.corner])
+            operand.shared.copy_(result[operand.corner])
 
     def fetch(self) -> None:
-        for operand, version in zip(self.operands, self.versions):
+        for operand, version in zip(self.operands, self.versions, strict=True):
             if not operand.is_output and operand.seen._version != version:
                 raise RefusalError("wrong", f"it changes its input {operand.name}")
         results = as_list(self.result)
