@@ -71,14 +71,19 @@ static void add_case(text_buffer *line, const json_t *record) {
   json_decref(changed);
 }
 
+static bool add_seconds(void *total, json_t *records) {
+  for (size_t i = 0; i < json_array_size(records); i++)
+    *(double *)total += fmax(0, field_number(json_array_get(records, i), "estimated_seconds"));
+  return true;
+}
+
 static bool list_case(void *user_data, json_t *records) {
   listing *self = user_data;
   if (json_array_size(records) == 0) return true;
   double seconds = 0, bytes = 0;
-  for (size_t i = 0; i < json_array_size(records); i++) {
-    seconds += fmax(0, field_number(json_array_get(records, i), "estimated_seconds"));
+  add_seconds(&seconds, records);
+  for (size_t i = 0; i < json_array_size(records); i++)
     bytes = fmax(bytes, field_number(json_array_get(records, i), "estimated_memory_bytes"));
-  }
   print_heading_if_new(self, records);
   text_buffer line = {0};
   add_estimates(&line, seconds, bytes);
@@ -105,4 +110,11 @@ exit_status dry_run(runner *measurer, bool as_json) {
   }
   text_free(&self.heading);
   return ok ? STATUS_DONE : error_report(STATUS_FAILED);
+}
+
+void warn_if_long(runner *measurer) {
+  double seconds = 0;
+  if (runner_estimate(measurer, add_seconds, &seconds) && seconds > 2 * 3600)
+    warning("this run will take about %.0f hours; --dry-run shows where they go, and --time shortens it",
+            seconds / 3600);
 }

@@ -94,6 +94,7 @@ static exit_status carry_out(const request *asked, journal_shard shard) {
   if (arguments_find(asked->given, "dry-run")) {
     status = dry_run(measurer, arguments_find(asked->given, "json") != NULL);
   } else {
+    warn_if_long(measurer);
     char *folder = request_open_folder(asked, shard.count > 1);
     status = folder ? measure_into(folder, asked, measurer, shard) : error_report(STATUS_USAGE);
     free(folder);

@@ -20,10 +20,9 @@ static char *make_script(const submission *jobs, job_kind kind) {
   text_add(&script, "#!/bin/sh\n");
   if (kind == JOB_SHARDS) {
     text_printf(&script, "#SBATCH --job-name=anydim\n#SBATCH --array=0-%" PRId64 "\n", jobs->shards - 1);
-    text_add(&script, "#SBATCH --output=shard-%a.log\n");
     if (jobs->threads) text_printf(&script, "#SBATCH --cpus-per-task=%" PRId64 "\n", jobs->threads);
   } else {
-    text_add(&script, "#SBATCH --job-name=anydim-report\n#SBATCH --output=report.log\n");
+    text_add(&script, "#SBATCH --job-name=anydim-report\n");
   }
   text_add(&script, "#SBATCH --open-mode=append\n#SBATCH --nodes=1\n\ncd ");
   shell_quote(&script, jobs->directory);
@@ -37,12 +36,26 @@ static char *make_script(const submission *jobs, job_kind kind) {
   return text_take(&script);
 }
 
+// Slurm reads the log's path as a pattern, where %% is a percent sign. A backslash anywhere turns all of that off, and
+// the shards then share a log.
+static char *make_output_flag(const submission *jobs, job_kind kind) {
+  const char special = strchr(jobs->folder, '\\') ? '\\' : '%';
+  text_buffer word = {0};
+  text_add(&word, "--output=");
+  for (const char *c = jobs->folder; *c; c++) {
+    if (*c == special) text_add_char(&word, special);
+    text_add_char(&word, *c);
+  }
+  text_printf(&word, "/slurm/%s.log", kind == JOB_REPORT ? "report" : special == '%' ? "shard-%a" : "shards");
+  return text_take(&word);
+}
+
 // The words of an sbatch command, ending with NULL, to be freed with free_words.
 static char **make_command(const submission *jobs, job_kind kind, const char *array_id) {
   char **words = allocate(jobs->passed.count + 6, sizeof *words), **next = words;
   *next++ = string_copy("sbatch");
   *next++ = string_copy("--parsable");
-  *next++ = string_format("--chdir=%s/slurm", jobs->folder);
+  *next++ = make_output_flag(jobs, kind);
   for (size_t i = 0; i < jobs->passed.count; i++) *next++ = string_copy(jobs->passed.words[i]);
   // After the user's, to win over a dependency among them. The report is written even if a shard failed.
   if (kind == JOB_REPORT) *next++ = string_format("--dependency=afterany:%s", array_id);

@@ -8,6 +8,8 @@
 #include "spec/axes.h"
 #include "spec/fields.h"
 #include "spec/limits.h"
+#include "spec/load.h"
+#include "spec/resolve.h"
 #include "spec/settings.h"
 #include "spec/values.h"
 #include "workers/implementation.h"
@@ -55,7 +57,8 @@ static double count_cases(const json_t *part) {
   return count * (double)json_array_size(json_object_get(part, "devices"));
 }
 
-static bool check_count(const origins *from, const json_t *experiments) {
+bool cases_check_count(const origins *from, const json_t *config, int limit) {
+  const json_t *experiments = json_object_get(config, "experiments");
   double count = 0;
   const char *name;
   json_t *entry, *part;
@@ -63,8 +66,8 @@ static bool check_count(const origins *from, const json_t *experiments) {
   json_object_foreach ((json_t *)experiments, name, entry)
     json_array_foreach (json_object_get(entry, "parts"), i, part) {
       count += count_cases(part);
-      if (count > MAX_CASES)
-        return origins_fail(from, part, "'%s' brings the cases to %.15g, past the limit of %d", name, count, MAX_CASES);
+      if (count > limit)
+        return origins_fail(from, part, "'%s' brings the cases to %.15g, past the limit of %d", name, count, limit);
     }
   return true;
 }
@@ -76,7 +79,7 @@ typedef struct expansion {
   json_t *seen, *cases;
 } expansion;
 
-// Two shapes may give the same case, and so may values that mean nothing together, like `padding` without `pad_to`.
+// Two shapes may give the same case, and so may an axis that another overrules, as `groups` does `head_dim`.
 static bool add_case(const expansion *self) {
   json_t *values = workload_complete(self->work, self->given), *value;
   if (!values) return false;
@@ -199,7 +202,7 @@ static bool check_baseline(const char *baseline, const run_plan *plan) {
 bool cases_plan(const origins *from, const json_t *config, run_plan *plan) {
   const json_t *options = json_object_get(config, "options"), *experiments = json_object_get(config, "experiments");
   *plan = (run_plan){.settings = options_to_settings(options)};
-  if (!check_count(from, experiments)) return false;
+  if (!cases_check_count(from, config, MAX_CASES)) return false;
   const char *name;
   json_t *entry;
   json_object_foreach ((json_t *)experiments, name, entry) {
@@ -217,4 +220,28 @@ void cases_free(run_plan *plan) {
   for (size_t i = 0; i < plan->experiment_count; i++) json_decref(plan->experiments[i].cases);
   free((void *)plan->experiments);
   *plan = (run_plan){0};
+}
+
+size_t cases_in_config(const json_t *stored) {
+  origins from = {0};
+  run_plan plan = {0};
+  const json_t *spec = json_is_object(stored) ? spec_from_config(&from, "config.json", stored) : NULL;
+  const json_t *config = spec ? spec_resolve(&from, spec, &(overrides){0}) : NULL;
+  json_t *identities = json_object(); // parts with different implementations may share a case
+  const bool ok = config && cases_plan(&from, config, &plan);
+  for (const experiment *row = plan.experiments; ok && row < plan.experiments + plan.experiment_count; row++) {
+    json_t *record =
+        json_pack("{ss ss ss}", "experiment", row->name, "workload", row->work->name, "device", row->device);
+    for (size_t i = 0; i < json_array_size(row->cases); i++) {
+      char *identity = record_key(record, json_array_get(row->cases, i), NULL);
+      json_object_set_nocheck(identities, identity, json_true());
+      free(identity);
+    }
+    json_decref(record);
+  }
+  const size_t count = json_object_size(identities);
+  json_decref(identities);
+  cases_free(&plan);
+  origins_free(&from);
+  return count;
 }

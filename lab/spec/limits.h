@@ -6,7 +6,6 @@
 
 enum {
   MAX_SPEC_BYTES = 1000000,
-  MAX_CONFIG_BYTES = 32 * MAX_SPEC_BYTES, // config.json is indented, and has its aliases written out
   MAX_SPEC_LEVELS = 32,
   MAX_SPEC_VALUES = 200000, // with every alias and all that parts inherit written out
   MAX_CASES = 1000000,

@@ -4,11 +4,13 @@
 #include "base/files.h"
 #include "base/memory.h"
 #include "base/suggest.h"
+#include "results/folder.h"
 #include "results/record.h"
 #include "spec/fields.h"
 #include "spec/gcompress.h"
 #include "spec/limits.h"
 #include "spec/yaml.h"
+#include "workloads/axis.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -99,22 +101,42 @@ json_t *spec_parse(origins *from, const char *path, const char *bytes, size_t co
   return ok ? spec : NULL;
 }
 
-static json_t *load_file(origins *from, const char *path, size_t limit_bytes) {
-  text_buffer content = {0};
-  json_t *spec =
-      file_read(path, limit_bytes, &content) ? spec_parse(from, path, text_string(&content), content.length) : NULL;
-  text_free(&content);
+// A copy whose scalars are text, as those of YAML are.
+static json_t *copy_as_text(origins *from, const json_t *value, json_t *source) {
+  json_t *copy = json_is_object(value) ? json_object() : json_is_array(value) ? json_array() : NULL, *member;
+  if (!copy) {
+    char *text = axis_format(value);
+    copy = json_string(text);
+    free(text);
+  }
+  const char *key;
+  json_object_foreach ((json_t *)value, key, member) json_object_set(copy, key, copy_as_text(from, member, source));
+  for (size_t i = 0; i < json_array_size(value); i++)
+    json_array_append(copy, copy_as_text(from, json_array_get(value, i), source));
+  return origins_note(from, copy, source, 0);
+}
+
+json_t *spec_from_config(origins *from, const char *path, const json_t *config) {
+  json_t *source = json_string_nocheck(path), *spec = copy_as_text(from, config, source);
+  json_decref(source);
+  return read_top_level(from, path, spec, NULL) ? spec : NULL;
+}
+
+// It is read as the JSON that it was written as. YAML would take most of it, but not every character of a name.
+json_t *spec_load_run(origins *from, const char *folder) {
+  char *path = string_format("%s/config.json", folder);
+  json_t *config = json_file_read(NULL, path), *spec = config ? spec_from_config(from, path, config) : NULL;
+  if (!file_exists(path)) error_set("%s is not the folder of a run: it has no config.json", folder);
+  json_decref(config);
+  free(path);
   return spec;
 }
 
-json_t *spec_load_run(origins *from, const char *folder) {
-  char *path = string_format("%s/config.json", folder);
-  json_t *spec = NULL;
-  if (file_exists(path))
-    spec = load_file(from, path, MAX_CONFIG_BYTES);
-  else
-    error_set("%s is not the folder of a run: it has no config.json", folder);
-  free(path);
+static json_t *load_file(origins *from, const char *path) {
+  text_buffer content = {0};
+  json_t *spec =
+      file_read(path, MAX_SPEC_BYTES, &content) ? spec_parse(from, path, text_string(&content), content.length) : NULL;
+  text_free(&content);
   return spec;
 }
 
@@ -122,7 +144,7 @@ json_t *spec_load(origins *from, const char *name) {
   const embedded_file *suite = suite_find(name);
   if (suite) return spec_parse(from, suite->name, suite->text, suite->length);
   if (folder_exists(name)) return spec_load_run(from, name);
-  if (file_exists(name) || strpbrk(name, "./")) return load_file(from, name, MAX_SPEC_BYTES);
+  if (file_exists(name) || strpbrk(name, "./")) return load_file(from, name);
   error_set("no file and %s", error_message());
   return NULL;
 }

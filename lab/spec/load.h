@@ -11,10 +11,11 @@ const embedded_file *suite_find(const char *name);
 // "quick" for "suites/quick.yaml", to be freed.
 char *file_stem(const char *path);
 
-// Both give a mapping that belongs to `from`, with a "name" and at least one of "experiments"; or NULL and an error.
+// These give a mapping that belongs to `from`, with a "name" and at least one of "experiments"; or NULL and an error.
 // `name` is a built-in suite, a file, or the folder of a run, which stands for its config.json.
 json_t *spec_load(origins *from, const char *name);
 json_t *spec_parse(origins *from, const char *path, const char *bytes, size_t count);
+json_t *spec_from_config(origins *from, const char *path, const json_t *config);
 
 // The config.json of a run, even if a suite has the folder's name.
 json_t *spec_load_run(origins *from, const char *folder);

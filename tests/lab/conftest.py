@@ -17,7 +17,7 @@ PATIENCE_SECONDS = 300
 
 
 def json_lines(text):
-    return [json.loads(line) for line in text.splitlines()]
+    return [json.loads(line) for line in text.split("\n") if line]
 
 
 class Lab:
@@ -108,7 +108,11 @@ def torch_python():
     """A Python that has PyTorch, for --python. A test that asks for it is marked `torch`."""
     finds_torch = "import importlib.util, sys; sys.exit(importlib.util.find_spec('torch') is None)"
     for python in (os.environ.get("ANYDIM_PYTHON"), ROOT / ".peers/bin/python", sys.executable):
-        if python and Path(python).exists() and subprocess.run([python, "-c", finds_torch], check=False).returncode == 0:
+        if (
+            python
+            and Path(python).exists()
+            and subprocess.run([python, "-c", finds_torch], check=False).returncode == 0
+        ):
             return str(python)
     return pytest.skip("PyTorch is not installed; `make peers` installs it")
 
