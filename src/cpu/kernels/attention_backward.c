@@ -92,7 +92,8 @@ static void add_to_keys(float *sums, int64_t dim, const float *panels, const flo
                                   .carry = ones,
                                   .rows = (int)dim,
                                   .steps = (int)range_size(rows),
-                                  .vectors = TILE_VECTORS});
+                                  .vectors = TILE_VECTORS,
+                                  .transposed = true});
 }
 
 // One tile of dQ's columns. Each panel of rows takes just the keys that it sees, which are the ones that have a dS.

@@ -67,22 +67,26 @@ static void start_tile(const prefill *work, int64_t index) {
   tile->output = tile->queries + TILE_LANES * p->dim;
   for (int v = 0; v < TILE_VECTORS; v++) tile->lanes[v] = (lane_state){.max = vec_splat(-INFINITY)};
 
-  row_list queries;
-  start_list(&queries, &p->q);
   for (int lane = 0; lane < TILE_LANES; lane++) {
     tile->places[lane] = unit_row(unit, min_i64(first + lane, tile->rows.end - 1));
-    queries.starts[queries.count++] = query_address(&p->q, unit, tile->places[lane]);
     if (!p->dropout_threshold) continue;
     const uint64_t key = dropout_key_of(unit, tile->places[lane]);
     tile->lanes[lane / VEC_LANES].dropout.low[lane % VEC_LANES] = (uint32_t)key;
     tile->lanes[lane / VEC_LANES].dropout.high[lane % VEC_LANES] = (uint32_t)(key >> 32);
   }
-  pack_tile(tile->queries, &queries);
-  scale_tile(tile->queries, p->dim, work->rule.query_factor);
-
-  tile->keys = keys_of_rows(unit, tile->rows);
+  tile->keys = range_intersection(keys_of_rows(unit, tile->rows), work->task->keys);
   tile->common_keys = range_intersection(keys_of_query(unit, tile->places[0].query),
                                          keys_of_query(unit, tile->places[TILE_LANES - 1].query));
+}
+
+static void pack_queries(const prefill *work, const query_tile *tile) {
+  const anydim_tensor *q = &work->problem->q;
+  row_list rows;
+  start_list(&rows, q);
+  for (; rows.count < TILE_LANES; rows.count++)
+    rows.starts[rows.count] = query_address(q, &work->task->unit, tile->places[rows.count]);
+  pack_tile(tile->queries, &rows);
+  scale_tile(tile->queries, rows.columns, work->rule.query_factor);
 }
 
 static void pack_block(const prefill *work, ad_range block) {
@@ -197,7 +201,7 @@ static void drop_weights(const ad_attention_problem *p, column c, dropout_keys r
   }
 }
 
-static void attend(const prefill *work, query_tile *tile, ad_range block) {
+static void attend(const prefill *work, query_tile *tile, ad_range block, upcoming_rows *upcoming) {
   const ad_attention_problem *p = work->problem;
   ad_range keys = range_intersection(tile->keys, block);
   if (range_size(keys) == 0) return;
@@ -205,6 +209,8 @@ static void attend(const prefill *work, query_tile *tile, ad_range block) {
   if (tensor_is_given(&p->mask)) keys = load_mask(work, tile, block.first, keys);
   const int skipped = (int)(keys.first - block.first), count = (int)range_size(keys);
   if (count == 0) return;
+  if (!tile->has_output) pack_queries(work, tile);
+  upcoming->per_panel = 1 + upcoming->count * PANEL_ROWS / (count + (int)p->value_dim);
 
   multiply_panels(&(tile_product){.panels = work->keys + skipped * p->dim,
                                   .panel_steps = p->dim,
@@ -212,7 +218,8 @@ static void attend(const prefill *work, query_tile *tile, ad_range block) {
                                   .out = work->scores,
                                   .rows = count,
                                   .steps = (int)p->dim,
-                                  .vectors = tile->vectors});
+                                  .vectors = tile->vectors,
+                                  .upcoming = upcoming});
   float carry[TILE_LANES];
   for (int lane = 0; lane < tile->vectors * VEC_LANES; lane += VEC_LANES) {
     const column c = {work->scores + lane, work->mask + skipped * TILE_LANES + lane, tile->places + lane, keys, count};
@@ -230,7 +237,9 @@ static void attend(const prefill *work, query_tile *tile, ad_range block) {
                                   .carry = tile->has_output ? carry : NULL,
                                   .rows = (int)p->value_dim,
                                   .steps = count,
-                                  .vectors = tile->vectors});
+                                  .vectors = tile->vectors,
+                                  .transposed = true,
+                                  .upcoming = upcoming});
   tile->has_output = true;
 }
 
@@ -246,20 +255,52 @@ static void finish_tile(const prefill *work, const query_tile *tile) {
   }
 }
 
+static void expect_tile(const prefill *work, upcoming_rows *upcoming, const anydim_tensor *tensor,
+                        const query_tile *tile) {
+  for (int lane = 0; lane < range_size(tile->rows); lane++)
+    expect_row(upcoming, tensor, query_address(tensor, &work->task->unit, tile->places[lane]));
+}
+
+// Runs a block past the tiles that see it. A tile is packed just before its first block and stored just after its last,
+// and meanwhile the rows that those will touch, and a share of the next block, are on their way.
+static void run_block(const prefill *work, ad_range tiles, ad_range block, ad_range next_block) {
+  const ad_attention_problem *p = work->problem;
+  const int64_t share = divide_up(range_size(next_block), range_size(tiles));
+  pack_block(work, block);
+  for (int64_t i = tiles.first, key = next_block.first; i < tiles.end; i++) {
+    query_tile *tile = &work->tiles[i];
+    const bool is_last = tile->keys.end <= block.end;
+    upcoming_rows upcoming;
+    upcoming.count = upcoming.next = 0;
+    if (i + 1 < tiles.end && !tile[1].has_output) expect_tile(work, &upcoming, &p->q, tile + 1);
+    if (is_last && !work->task->partials) expect_tile(work, &upcoming, &p->out, tile);
+    for (const int64_t end = min_i64(key + share, next_block.end); key < end; key++) {
+      expect_row(&upcoming, &p->k, key_address(&p->k, &work->task->unit, key));
+      expect_row(&upcoming, &p->v, key_address(&p->v, &work->task->unit, key));
+    }
+    attend(work, tile, block, &upcoming);
+    if (is_last) finish_tile(work, tile);
+  }
+}
+
 static void run(const ad_attention_task *task, void *scratch) {
   prefill work = {.task = task, .problem = task->unit.problem, .rule = score_rule_of(task->unit.problem)};
   lay_out(&work, work.problem, range_size(task->rows), scratch);
-  const int64_t tiles = divide_up(range_size(task->rows), TILE_LANES);
-  for (int64_t i = 0; i < tiles; i++) start_tile(&work, i);
+  const int64_t count = divide_up(range_size(task->rows), TILE_LANES);
+  for (int64_t i = 0; i < count; i++) start_tile(&work, i);
 
-  // Blocks stand at fixed places, so a row's sums are the same whichever other rows share its task.
+  // Blocks stand at fixed places, so a row's sums are the same whichever other rows share its task. A later tile never
+  // sees earlier keys, so the tiles that have begun and not ended are a range that moves along with the blocks.
   const ad_range keys = range_intersection(task->keys, keys_of_rows(&task->unit, task->rows));
+  ad_range tiles = {0, 0};
   for (int64_t first = round_down(keys.first, BLOCK_ROWS); first < keys.end; first += BLOCK_ROWS) {
     const ad_range block = {first, min_i64(first + BLOCK_ROWS, keys.end)};
-    pack_block(&work, block);
-    for (int64_t i = 0; i < tiles; i++) attend(&work, &work.tiles[i], block);
+    while (tiles.end < count && work.tiles[tiles.end].keys.first < block.end) tiles.end++;
+    if (range_size(tiles) > 0)
+      run_block(&work, tiles, block, (ad_range){block.end, min_i64(block.end + BLOCK_ROWS, keys.end)});
+    while (tiles.first < tiles.end && work.tiles[tiles.first].keys.end <= block.end) tiles.first++;
   }
-  for (int64_t i = 0; i < tiles; i++) finish_tile(&work, &work.tiles[i]);
+  for (; tiles.first < count; tiles.first++) finish_tile(&work, &work.tiles[tiles.first]); // Those with no keys.
 }
 
 const ad_prefill_loops PER_ISA(ad_prefill_loops) = {

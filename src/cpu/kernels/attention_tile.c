@@ -42,20 +42,28 @@ void pack_panels(float *panels, const row_list *rows) {
     pack_lanes(panels + first * rows->columns, PANEL_ROWS, rows, first);
 }
 
+// The rows of the next transposed panel. A panel of one or two rows has too few sums in flight to cover the latency of
+// an FMA, so the last two panels share what is left evenly.
+INLINE int even_panel_rows(int left) {
+  return left >= 2 * PANEL_ROWS ? PANEL_ROWS : left > PANEL_ROWS ? left / 2 : left;
+}
+
 // Whole vectors, for as long as they lie within the row: what is stored too many, the next step overwrites.
 INLINE void copy_columns(anydim_dtype dtype, float *panels, int64_t panel_steps, const row_list *rows) {
   enum { REACH = (PANEL_ROWS + VEC_LANES - 1) / VEC_LANES * VEC_LANES };
-  const int columns = rows->columns, vector_end = rows->stride == 1 ? columns - REACH + 1 : 0;
+  const int columns = rows->columns, last_vector = rows->stride == 1 ? columns - REACH : -1;
+  const int last_full = (int)min_i64(last_vector, columns - 2 * PANEL_ROWS);
   for (int step = 0; step < rows->count; step++) {
     const void *start = rows->starts[step];
     float *to = panels + step * PANEL_ROWS;
-    int column = 0;
-    for (; column < vector_end; column += PANEL_ROWS, to += panel_steps * PANEL_ROWS) {
-      UNROLL for (int i = 0; i < REACH; i += VEC_LANES) vec_store(to + i, vec_load_as(dtype, start, column + i));
+    for (int column = 0, width; column < columns; column += width, to += panel_steps * PANEL_ROWS) {
+      width = column <= last_full ? PANEL_ROWS : even_panel_rows(columns - column);
+      if (column <= last_vector) {
+        UNROLL for (int i = 0; i < REACH; i += VEC_LANES) vec_store(to + i, vec_load_as(dtype, start, column + i));
+      } else {
+        for (int i = 0; i < width; i++) to[i] = load_element(dtype, start, (column + i) * rows->stride);
+      }
     }
-    for (; column < columns; column += PANEL_ROWS, to += panel_steps * PANEL_ROWS)
-      for (int i = 0; i < PANEL_ROWS && column + i < columns; i++)
-        to[i] = load_element(dtype, start, (column + i) * rows->stride);
   }
 }
 
@@ -77,18 +85,27 @@ void unpack_tile(float *rows, int64_t row_floats, const float *tile, int columns
   }
 }
 
+INLINE void prefetch_some(upcoming_rows *upcoming) {
+  for (int left = upcoming->per_panel; left > 0 && upcoming->next < upcoming->count; left--, upcoming->next++) {
+    const int64_t bytes = upcoming->rows[upcoming->next].bytes;
+    const void *start = upcoming->rows[upcoming->next].start;
+    for (int64_t byte = 0; byte < bytes; byte += AD_CACHE_LINE_BYTES) prefetch_l2(start, byte);
+    prefetch_l2(start, bytes - 1);
+  }
+}
+
 INLINE void multiply_vectors(int vectors, const tile_product *product) {
   const spacing gaps = {.row = 1, .step = PANEL_ROWS};
   const float *panel = product->panels;
   float *out = product->out;
-  int rows = product->rows;
-  for (; rows >= PANEL_ROWS; rows -= PANEL_ROWS) {
-    multiply_panel(PANEL_ROWS, vectors, gaps, product, panel, out);
-    panel += product->panel_steps * PANEL_ROWS;
-    out += PANEL_ROWS * TILE_LANES;
-  }
-  UNROLL for (int tail = 1; tail < PANEL_ROWS; tail++) {
-    if (rows == tail) multiply_panel(tail, vectors, gaps, product, panel, out);
+  for (int left = product->rows; left > 0; panel += product->panel_steps * PANEL_ROWS) {
+    const int rows = product->transposed ? even_panel_rows(left) : (int)min_i64(left, PANEL_ROWS);
+    if (product->upcoming) prefetch_some(product->upcoming);
+    UNROLL for (int count = PANEL_ROWS; count > 0; count--) {
+      if (rows == count) multiply_panel(count, vectors, gaps, product, panel, out);
+    }
+    out += rows * TILE_LANES;
+    left -= rows;
   }
 }
 
