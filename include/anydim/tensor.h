@@ -30,12 +30,20 @@ typedef struct anydim_tensor {
   int64_t strides[ANYDIM_MAX_RANK];
 } anydim_tensor;
 
+// Making a view reads nothing, so GCC need not warn that an output's memory is not yet initialised.
+#if defined(__GNUC__) && __GNUC__ >= 11
+#define ANYDIM_UNREAD_ __attribute__((access(none, 1)))
+#else
+#define ANYDIM_UNREAD_
+#endif
+
 /// A row-major view with no gaps. A bad rank or shape is reported by the operation that receives it.
-ANYDIM_API anydim_tensor anydim_tensor_dense(const void *data, anydim_dtype dtype, int rank, const int64_t *shape);
+ANYDIM_API anydim_tensor anydim_tensor_dense(const void *data, anydim_dtype dtype, int rank,
+                                             const int64_t *shape) ANYDIM_UNREAD_;
 
 /// A view with the given strides, counted in elements.
 ANYDIM_API anydim_tensor anydim_tensor_strided(const void *data, anydim_dtype dtype, int rank, const int64_t *shape,
-                                               const int64_t *strides);
+                                               const int64_t *strides) ANYDIM_UNREAD_;
 
 /// The bytes in one element, or 0 if `dtype` is none.
 ANYDIM_API size_t anydim_dtype_bytes(anydim_dtype dtype);

@@ -143,6 +143,18 @@ static void add_to_queries(const backward *work) {
   }
 }
 
+// What this step adds to, and what the next one packs.
+static void expect_rows(recompute *core, int64_t first_seen) {
+  const anydim_tensor *q = &core->problem->q, *grad_out = &core->pass->problem->grad_out, *sums = &core->pass->sums_q;
+  for (int i = 0; i < core->rows && tensor_is_given(sums); i++)
+    expect_row(&core->upcoming, sums, query_address(sums, &core->unit, core->places[i]));
+  for (int64_t row = max_i64(core->first_row - AD_STEP_ROWS, first_seen); row < core->first_row; row++) {
+    const ad_attention_row place = unit_row(&core->unit, row);
+    expect_row(&core->upcoming, q, query_address(q, &core->unit, place));
+    expect_row(&core->upcoming, grad_out, query_address(grad_out, &core->unit, place));
+  }
+}
+
 static void run_step(backward *work) {
   recompute *core = &work->core;
   const int64_t dim = core->problem->dim, value_dim = core->problem->value_dim;
@@ -192,6 +204,7 @@ static void run_span(const ad_span_task *task, void *scratch) {
     const ad_range rows = range_intersection(seen, (ad_range){step * AD_STEP_ROWS, (step + 1) * AD_STEP_ROWS});
     if (range_size(rows) == 0) continue;
     load_step(&work.core, rows.first, 1, (int)range_size(rows));
+    expect_rows(&work.core, seen.first);
     run_step(&work);
     if (!for_q) continue;
     multiply_keys(&work);

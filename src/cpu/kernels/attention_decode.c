@@ -1,33 +1,10 @@
-// Forward attention for a few queries, which could not fill the lanes. The lanes run along the head dim instead, and K
-// and V are read where they lie, once for all the query heads that share them. Memory sets the pace, so while one of
-// them is multiplied, the other's next rows are on their way.
-//
-// A row that is not a whole number of vectors ends with a vector that overlaps the one before, so nothing is masked and
-// nothing is read past the row. The query holds zeros for the lanes that come twice.
+// Forward attention for a few queries, which could not fill the lanes. K and V are read where they lie, once for all
+// the query heads that share them, and while one of them is multiplied the other's next rows are on their way.
 #include "cpu/kernels/attention_softmax.h"
+#include "cpu/kernels/attention_stream.h"
 #include "cpu/kernels/rows.h"
 
-enum {
-  MAX_ROWS = VEC_LANES == 4 ? 4 : 12, // Beyond this, the prefill kernel is faster.
-  BLOCK_KEYS = 32,
-  PASS_ROWS = 4, // The rows that share each load of K or V.
-  // Independent sums in flight: enough for two FMA units with a latency of 4, and few enough for the registers.
-  SUMS = VEC_REGISTERS == 32 ? 16 : 8,
-};
-
-// A block of K or V whose rows are dense and at least a vector long.
-typedef struct {
-  const char *data;
-  int64_t key_bytes;
-  anydim_dtype dtype;
-  int keys, columns;
-} block_view;
-
-// Rows to ask for ahead of their use.
-typedef struct {
-  const char *data;
-  int64_t key_bytes, row_bytes;
-} upcoming;
+enum { MAX_ROWS = VEC_LANES == 4 ? 8 : 16 }; // Beyond this, the prefill kernel is faster.
 
 typedef struct {
   float max;
@@ -94,129 +71,31 @@ static void finish(const decode *work, int64_t index) {
   finish_row(work->task, &work->rule, work->task->rows.first + index, row->max, vec_sum(row->sums), output);
 }
 
-static block_view view_block(const decode *work, const anydim_tensor *tensor, ad_range keys, float *staged) {
-  const int count = (int)range_size(keys), columns = (int)max_i64(tensor->shape[3], VEC_LANES);
+// From key `first` on. Each pass multiplies all of K's and V's columns, and the passes together cover one block.
+static lookahead look_ahead(const decode *work, const anydim_tensor *tensor, int64_t first) {
+  const ad_attention_problem *p = work->problem;
+  if (first >= work->task->unit.keys || !is_readable_in_place(tensor))
+    return (lookahead){.at = (uintptr_t)work->weights, .row_end = UINTPTR_MAX};
+  const uintptr_t at = (uintptr_t)key_address(tensor, &work->task->unit, first);
+  const uintptr_t row_bytes = (uintptr_t)(tensor->shape[3] * dtype_bytes(tensor->dtype));
+  const uintptr_t key_bytes = (uintptr_t)(tensor->strides[2] * dtype_bytes(tensor->dtype));
+  const int64_t multiplied = (p->dim + p->value_dim) * divide_up(range_size(work->task->rows), PASS_ROWS);
+  return (lookahead){at, key_bytes == row_bytes ? UINTPTR_MAX : at + row_bytes, key_bytes, key_bytes - row_bytes,
+                     (float)tensor->shape[3] / (float)multiplied};
+}
+
+static key_block read_block(const decode *work, const anydim_tensor *tensor, ad_range keys, float *staged) {
   if (is_readable_in_place(tensor))
-    return (block_view){key_address(tensor, &work->task->unit, keys.first),
-                        tensor->strides[2] * dtype_bytes(tensor->dtype), tensor->dtype, count, columns};
+    return (key_block){key_address(tensor, &work->task->unit, keys.first),
+                       tensor->strides[2] * dtype_bytes(tensor->dtype), tensor->dtype, (int)range_size(keys),
+                       (int)tensor->shape[3]};
+  const int count = (int)range_size(keys), columns = (int)max_i64(tensor->shape[3], VEC_LANES);
   for (int key = 0; key < count; key++) {
     const void *row = key_address(tensor, &work->task->unit, keys.first + key);
     vec_store(staged + key * columns, vec_zero());
     load_row(staged + key * columns, tensor->dtype, row, tensor->strides[3], tensor->shape[3]);
   }
-  return (block_view){(const char *)staged, columns * (int64_t)sizeof(float), ANYDIM_F32, count, columns};
-}
-
-static upcoming rows_from(const decode *work, const anydim_tensor *tensor, int64_t key) {
-  if (key >= work->task->unit.keys || tensor->strides[3] != 1) return (upcoming){0};
-  const int64_t bytes = dtype_bytes(tensor->dtype);
-  return (upcoming){key_address(tensor, &work->task->unit, key), tensor->strides[2] * bytes, tensor->shape[3] * bytes};
-}
-
-INLINE void prefetch_keys(const upcoming *next, int first, int end) {
-  for (int key = first; key < end; key++)
-    for (int64_t byte = 0; byte < next->row_bytes; byte += AD_CACHE_LINE_BYTES)
-      prefetch_l1(next->data, key * next->key_bytes + byte);
-}
-
-// Up to PASS_ROWS rows against a block.
-typedef struct {
-  block_view block;
-  upcoming next;
-  float *rows; // The queries, or the outputs.
-  int64_t row_floats;
-  float *weights;
-  const float *carry;
-} pass;
-
-// weights[r][key] = queries[r] · K[key]. Keys past the block's end repeat its last.
-INLINE void multiply_keys(anydim_dtype dtype, int rows, const pass *work) {
-  const int at_once = (int)min_i64(SUMS / (rows == 3 ? 4 : rows), min_i64(VEC_LANES, 8));
-  const block_view k = work->block;
-  const int last = k.columns - VEC_LANES;
-  for (int first = 0; first < k.keys; first += VEC_LANES) {
-    vec products[PASS_ROWS][VEC_LANES];
-    for (int key = 0; key < VEC_LANES; key += at_once) {
-      prefetch_keys(&work->next, first + key, first + key + at_once);
-      const char *starts[8];
-      vec sums[PASS_ROWS][8];
-      UNROLL for (int i = 0; i < at_once; i++) {
-        starts[i] = k.data + min_i64(first + key + i, k.keys - 1) * k.key_bytes;
-        const vec lanes = vec_load_as(dtype, starts[i], last);
-        UNROLL for (int r = 0; r < rows; r++) sums[r][i] =
-            lanes * vec_load(work->rows + (r + 1) * work->row_floats - VEC_LANES);
-      }
-      for (int64_t column = 0; column < last; column += VEC_LANES) {
-        vec queries[PASS_ROWS];
-        UNROLL for (int r = 0; r < rows; r++) queries[r] = vec_load(work->rows + r * work->row_floats + column);
-        UNROLL for (int i = 0; i < at_once; i++) {
-          const vec lanes = vec_load_as(dtype, starts[i], column);
-          UNROLL for (int r = 0; r < rows; r++) sums[r][i] = vec_fma(lanes, queries[r], sums[r][i]);
-        }
-      }
-      UNROLL for (int r = 0; r < rows; r++) {
-        UNROLL for (int i = 0; i < at_once; i++) products[r][key + i] = sums[r][i];
-      }
-    }
-    UNROLL for (int r = 0; r < rows; r++) vec_store(work->weights + r * BLOCK_KEYS + first, vec_sums(products[r]));
-  }
-}
-
-// outputs[r] = outputs[r] * carry[r] + sum over keys of weights[r][key] * V[key].
-INLINE void multiply_values(anydim_dtype dtype, int rows, const pass *work) {
-  const int at_once = (int)min_i64(SUMS / (rows == 3 ? 4 : rows), 8);
-  const block_view v = work->block;
-  const int64_t last = v.columns - VEC_LANES;
-  const int share = (int)divide_up(BLOCK_KEYS, divide_up(work->row_floats, at_once * VEC_LANES));
-  for (int first = 0, fetched = 0; first < work->row_floats; first += at_once * VEC_LANES, fetched += share) {
-    prefetch_keys(&work->next, fetched, (int)min_i64(fetched + share, BLOCK_KEYS));
-    int64_t columns[8];
-    vec sums[PASS_ROWS][8];
-    UNROLL for (int i = 0; i < at_once; i++) {
-      columns[i] = min_i64(first + i * VEC_LANES, last);
-      UNROLL for (int r = 0; r < rows; r++) sums[r][i] = vec_zero();
-    }
-    for (int64_t key = 0; key < v.keys; key++) {
-      vec weights[PASS_ROWS];
-      UNROLL for (int r = 0; r < rows; r++) weights[r] = vec_splat(work->weights[r * BLOCK_KEYS + key]);
-      UNROLL for (int i = 0; i < at_once; i++) {
-        const vec lanes = vec_load_as(dtype, v.data + key * v.key_bytes, columns[i]);
-        UNROLL for (int r = 0; r < rows; r++) sums[r][i] = vec_fma(lanes, weights[r], sums[r][i]);
-      }
-    }
-    UNROLL for (int i = 0; i < at_once; i++) {
-      if (first + i * VEC_LANES >= work->row_floats) break;
-      UNROLL for (int r = 0; r < rows; r++) {
-        float *output = work->rows + r * work->row_floats + first + i * VEC_LANES;
-        vec_store(output, vec_fma(vec_load(output), vec_splat(work->carry[r]), sums[r][i]));
-      }
-    }
-  }
-}
-
-typedef enum { KEYS, VALUES } operand;
-
-INLINE void multiply_as(operand which, anydim_dtype dtype, int rows, const pass *work) {
-  UNROLL for (int count = 1; count <= PASS_ROWS; count++) {
-    if (rows == count && which == KEYS) multiply_keys(dtype, count, work);
-    if (rows == count && which == VALUES) multiply_values(dtype, count, work);
-  }
-}
-
-// All the rows, in passes. The first brings the block into the cache, and asks for the next.
-static void multiply(operand which, int64_t rows, pass work) {
-  for (; rows > 0; rows -= PASS_ROWS) {
-    const int count = (int)min_i64(rows, PASS_ROWS);
-    switch (work.block.dtype) {
-    case ANYDIM_F16: multiply_as(which, ANYDIM_F16, count, &work); break;
-    case ANYDIM_BF16: multiply_as(which, ANYDIM_BF16, count, &work); break;
-    default: multiply_as(which, ANYDIM_F32, count, &work); break;
-    }
-    work.next = (upcoming){0};
-    work.rows += count * work.row_floats;
-    work.weights += count * BLOCK_KEYS;
-    work.carry += count;
-  }
+  return (key_block){(const char *)staged, columns * (int64_t)sizeof(float), ANYDIM_F32, count, columns};
 }
 
 // Scores from products: the softcap, the mask, and -inf for the keys that the row does not see or the block lacks.
@@ -282,13 +161,16 @@ static void run(const ad_attention_task *task, void *scratch) {
   for (int64_t first = keys.first; first < keys.end; first += BLOCK_KEYS) {
     const ad_range block = {first, min_i64(first + BLOCK_KEYS, keys.end)};
     float carry[MAX_ROWS];
-    multiply(KEYS, rows,
-             (pass){view_block(&work, &p->k, block, work.staged_keys), rows_from(&work, &p->v, first), work.queries,
-                    work.query_floats, work.weights, carry});
+    lookahead ahead[] = {look_ahead(&work, &p->k, block.end), look_ahead(&work, &p->v, block.end)};
+    stream_product product = {
+        .keys_ahead = &ahead[0], .values_ahead = &ahead[1], .rows = (int)rows, .weights = work.weights, .carry = carry};
+    product.block = read_block(&work, &p->k, block, work.staged_keys);
+    product.vectors = work.queries;
+    multiply_by_keys(&product);
     for (int64_t i = 0; i < rows; i++) carry[i] = weigh(&work, &work.rows[i], block, work.weights + i * BLOCK_KEYS);
-    multiply(VALUES, rows,
-             (pass){view_block(&work, &p->v, block, work.staged_values), rows_from(&work, &p->k, block.end),
-                    work.outputs, work.output_floats, work.weights, carry});
+    product.block = read_block(&work, &p->v, block, work.staged_values);
+    product.vectors = work.outputs;
+    multiply_by_values(&product);
   }
   for (int64_t i = 0; i < rows; i++) finish(&work, i);
 }

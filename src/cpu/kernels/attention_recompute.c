@@ -36,6 +36,8 @@ void load_step(recompute *work, int64_t first_row, int64_t row_stride, int rows)
   work->first_row = first_row;
   work->row_stride = row_stride;
   work->rows = rows;
+  work->upcoming.count = work->upcoming.next = 0;
+  work->upcoming.per_panel = 1;
   start_list(&work->queries, &p->q);
   start_list(&work->grad_outs, grad_out);
   for (int i = 0; i < rows; i++) {
@@ -163,14 +165,16 @@ static void keep_gradients(const recompute *work, patch at, purpose use) {
   }
 }
 
-static void multiply_rows(float *out, const float *panels, const float *tiles, int64_t dim, int tile, patch at) {
+static void multiply_rows(recompute *work, float *out, const float *panels, const float *tiles, int64_t dim, int tile,
+                          patch at) {
   multiply_panels(&(tile_product){.panels = panels + at.first * dim,
                                   .panel_steps = dim,
                                   .tile = tiles + tile * TILE_LANES * dim,
                                   .out = out,
                                   .rows = at.count,
                                   .steps = (int)dim,
-                                  .vectors = TILE_VECTORS});
+                                  .vectors = TILE_VECTORS,
+                                  .upcoming = &work->upcoming});
 }
 
 ad_range recompute_tile(recompute *work, int tile, purpose use) {
@@ -182,8 +186,8 @@ ad_range recompute_tile(recompute *work, int tile, purpose use) {
     keep_gradients(work, at, use);
     return (ad_range){0};
   }
-  multiply_rows(work->weights, work->query_panels, work->key_tiles, p->dim, tile, at);
-  multiply_rows(work->gradients, work->grad_out_panels, work->value_tiles, p->value_dim, tile, at);
+  multiply_rows(work, work->weights, work->query_panels, work->key_tiles, p->dim, tile, at);
+  multiply_rows(work, work->gradients, work->grad_out_panels, work->value_tiles, p->value_dim, tile, at);
   if (work->rule.needs_logits || tensor_is_given(&p->mask)) apply_rule(work, at);
   apply_band(work, at);
   if (p->dropout_threshold) {

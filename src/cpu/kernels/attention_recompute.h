@@ -34,6 +34,7 @@ typedef struct {
   uint64_t dropout_keys[AD_STEP_ROWS];
   row_list queries, grad_outs;
   float *query_panels, *grad_out_panels;
+  upcoming_rows upcoming; ///< Emptied with each step, and prefetched during it.
 
   /// Tiles with a step for each row. The first two are the results.
   float *weights;   ///< P, after dropout.

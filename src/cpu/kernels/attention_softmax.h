@@ -6,9 +6,7 @@
 
 #include "base/dropout.h"
 #include "cpu/attention.h"
-#include "cpu/simd/simd.h"
-
-#define LOG2_E 1.44269504088896340736f
+#include "cpu/simd/math.h"
 
 /// How the forward kernels hold a logit. Multiplying q by the scale would round it, and multiplying each product costs
 /// an instruction. So q takes only the scale's sign and power of two, which is exact, and the rest goes into a multiply
@@ -40,16 +38,11 @@ INLINE vec apply_mask(const ad_attention_problem *p, vec scores, vec mask) {
                     p->mask.dtype == ANYDIM_BOOL ? scores : scores + mask);
 }
 
-INLINE vec tanh_lanes(vec x) {
-  for (int i = 0; i < VEC_LANES; i++) x[i] = tanhf(x[i]);
-  return x;
-}
-
 /// Applies the scale, where the rule needs it, and the softcap.
 INLINE vec score_of(const ad_attention_problem *p, const score_rule *rule, vec products) {
   if (!rule->needs_logits) return products;
   const vec logits = products * rule->product_factor;
-  return p->softcap > 0 ? tanh_lanes(logits / p->softcap) * p->softcap : logits;
+  return p->softcap > 0 ? vec_tanh(logits / p->softcap) * p->softcap : logits;
 }
 
 /// A row with no key yet has max = -inf, and -inf - -inf is NaN. Shifting by 0 keeps its weights at 0.

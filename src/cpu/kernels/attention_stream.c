@@ -1,0 +1,168 @@
+// Decoding's products, for each dtype and each number of rows that share a load.
+#include "cpu/kernels/attention_stream.h"
+
+#include <math.h>
+
+enum {
+  // Independent sums in flight. 4 rows x 3 vectors, the 3 vectors and 1 of a row fill 16 registers.
+  SUMS = VEC_REGISTERS == 32 ? 24 : 12,
+  MOST_AT_ONCE = 8, // Keys, or vectors of a value: each takes an address register.
+};
+
+INLINE int at_once(int rows) { return (int)min_i64(SUMS / rows, MOST_AT_ONCE); }
+
+// Both lookaheads, in registers, in a loop each of whose turns multiplies `turn_bytes`.
+typedef struct {
+  lookahead places[2];
+  uintptr_t step_bytes[2];
+  int steps; // To a turn.
+} prefetcher;
+
+INLINE prefetcher start_prefetching(const stream_product *p, int64_t turn_bytes) {
+  prefetcher f = {{*p->keys_ahead, *p->values_ahead}, .steps = (int)divide_up(turn_bytes, AD_CACHE_LINE_BYTES)};
+  UNROLL for (int i = 0; i < 2; i++) f.step_bytes[i] =
+      (uintptr_t)(int)ceilf((float)turn_bytes / (float)f.steps * f.places[i].pace);
+  return f;
+}
+
+INLINE void prefetch_turn(prefetcher *f) {
+  UNROLL for (int step = 0; step < 2 * f->steps; step++) {
+    lookahead *place = &f->places[step % 2];
+    prefetch_l2(NULL, (int64_t)place->at);
+    place->at += f->step_bytes[step % 2];
+    if (__builtin_expect(place->at >= place->row_end, 0)) {
+      place->at += place->gap_bytes;
+      place->row_end += place->key_bytes;
+    }
+  }
+}
+
+INLINE void stop_prefetching(const stream_product *p, const prefetcher *f) {
+  *p->keys_ahead = f->places[0];
+  *p->values_ahead = f->places[1];
+}
+
+// sums[row][i] += one vector of the row's query, from `queries` on, times one of key i.
+INLINE void add_key_products(anydim_dtype dtype, int rows, vec sums[][MOST_AT_ONCE], const float *queries,
+                             int64_t row_floats, const char *const keys[], int64_t column) {
+  vec lanes[MOST_AT_ONCE];
+  UNROLL for (int i = 0; i < at_once(rows); i++) lanes[i] = vec_load_as(dtype, keys[i], column);
+  UNROLL for (int r = 0; r < rows; r++) {
+    const vec query = vec_load(queries + r * row_floats);
+    UNROLL for (int i = 0; i < at_once(rows); i++) sums[r][i] = vec_fma(lanes[i], query, sums[r][i]);
+  }
+}
+
+// The block's last key stands in for any beyond it.
+INLINE void multiply_keys(anydim_dtype dtype, int rows, const stream_product *product) {
+  const stream_product p = *product; // So that the stores cannot change it.
+  const int count = at_once(rows), vectors = (int)divide_up(p.block.keys, VEC_LANES);
+  const int64_t row_floats = round_up(p.block.columns, VEC_LANES), last = p.block.columns - VEC_LANES;
+  prefetcher ahead = start_prefetching(&p, count * VEC_LANES * dtype_bytes(dtype));
+  vec products[PASS_ROWS][BLOCK_KEYS]; // Each with its lanes yet to be added up.
+  for (int first = 0; first < vectors * VEC_LANES; first += count) {
+    const char *keys[MOST_AT_ONCE];
+    vec sums[PASS_ROWS][MOST_AT_ONCE];
+    UNROLL for (int i = 0; i < count; i++) {
+      keys[i] = p.block.data + min_i64(first + i, p.block.keys - 1) * p.block.key_bytes;
+      UNROLL for (int r = 0; r < rows; r++) sums[r][i] = vec_zero();
+    }
+    prefetch_turn(&ahead);
+    add_key_products(dtype, rows, sums, p.vectors + row_floats - VEC_LANES, row_floats, keys, last);
+    for (int64_t column = 0; column < last; column += VEC_LANES) {
+      prefetch_turn(&ahead);
+      add_key_products(dtype, rows, sums, p.vectors + column, row_floats, keys, column);
+    }
+    UNROLL for (int r = 0; r < rows; r++) {
+      UNROLL for (int i = 0; i < count; i++) products[r][first + i] = sums[r][i];
+    }
+  }
+  stop_prefetching(&p, &ahead);
+  for (int r = 0; r < rows; r++)
+    for (int key = 0; key < p.block.keys; key += VEC_LANES)
+      vec_store(p.weights + r * BLOCK_KEYS + key, vec_sums(&products[r][key]));
+}
+
+// `count` vectors of the outputs, from column `first` on. The last vector stands in for any beyond it.
+INLINE void multiply_columns(anydim_dtype dtype, int rows, int count, const stream_product *p, int first) {
+  const int64_t row_floats = round_up(p->block.columns, VEC_LANES);
+  prefetcher ahead = start_prefetching(p, count * VEC_LANES * dtype_bytes(dtype));
+  int64_t columns[MOST_AT_ONCE];
+  vec sums[PASS_ROWS][MOST_AT_ONCE];
+  UNROLL for (int i = 0; i < count; i++) {
+    columns[i] = min_i64(first + i * VEC_LANES, p->block.columns - VEC_LANES);
+    UNROLL for (int r = 0; r < rows; r++) sums[r][i] = vec_zero();
+  }
+  const char *value = p->block.data;
+  for (const float *weights = p->weights; weights < p->weights + p->block.keys;
+       weights++, value += p->block.key_bytes) {
+    prefetch_turn(&ahead);
+    vec lanes[MOST_AT_ONCE];
+    UNROLL for (int i = 0; i < count; i++) lanes[i] = vec_load_as(dtype, value, columns[i]);
+    UNROLL for (int r = 0; r < rows; r++) {
+      const vec weight = vec_splat(weights[r * BLOCK_KEYS]);
+      UNROLL for (int i = 0; i < count; i++) sums[r][i] = vec_fma(lanes[i], weight, sums[r][i]);
+    }
+  }
+  stop_prefetching(p, &ahead);
+  UNROLL for (int i = 0; i < count; i++) {
+    if (first + i * VEC_LANES >= row_floats) break;
+    UNROLL for (int r = 0; r < rows; r++) {
+      float *output = p->vectors + r * row_floats + first + i * VEC_LANES;
+      vec_store(output, vec_fma(vec_load(output), vec_splat(p->carry[r]), sums[r][i]));
+    }
+  }
+}
+
+// In strips of two widths, so that few vectors are wasted: 16 is 3 + 3 + 3 + 3 + 2 + 2.
+INLINE void multiply_values(anydim_dtype dtype, int rows, const stream_product *product) {
+  const stream_product p = *product;
+  const int wide = at_once(rows), narrow = (2 * wide + 1) / 3;
+  for (int first = 0; first < p.block.columns;) {
+    const int64_t left = divide_up(p.block.columns - first, VEC_LANES);
+    if (left <= narrow || (left > wide && left <= 2 * narrow)) {
+      multiply_columns(dtype, rows, narrow, &p, first);
+      first += narrow * VEC_LANES;
+    } else {
+      multiply_columns(dtype, rows, wide, &p, first);
+      first += wide * VEC_LANES;
+    }
+  }
+}
+
+// A function for each variant. Inlined into one, they have more loops than GCC allocates registers for with care.
+typedef void variant(const stream_product *product);
+
+// clang-format off
+#define VARIANT(product, dtype, rows) \
+  static void product##_##dtype##_##rows(const stream_product *p) { product(ANYDIM_##dtype, rows, p); }
+#define VARIANTS(product, dtype) \
+  VARIANT(product, dtype, 1) VARIANT(product, dtype, 2) VARIANT(product, dtype, 3) VARIANT(product, dtype, 4)
+#define ROW(product, dtype) \
+  [ANYDIM_##dtype] = {product##_##dtype##_1, product##_##dtype##_2, product##_##dtype##_3, product##_##dtype##_4}
+
+VARIANTS(multiply_keys, F32) VARIANTS(multiply_keys, F16) VARIANTS(multiply_keys, BF16)
+VARIANTS(multiply_values, F32) VARIANTS(multiply_values, F16) VARIANTS(multiply_values, BF16)
+
+static variant *const for_keys[][PASS_ROWS] = {
+    ROW(multiply_keys, F32), ROW(multiply_keys, F16), ROW(multiply_keys, BF16)};
+static variant *const for_values[][PASS_ROWS] = {
+    ROW(multiply_values, F32), ROW(multiply_values, F16), ROW(multiply_values, BF16)};
+// clang-format on
+
+static void multiply_in_passes(variant *const variants[PASS_ROWS], stream_product p) {
+  while (p.rows > 0) {
+    const int rows = (int)divide_up(p.rows, divide_up(p.rows, PASS_ROWS));
+    variants[rows - 1](&p);
+    p.rows -= rows;
+    p.vectors += rows * round_up(p.block.columns, VEC_LANES);
+    p.weights += rows * BLOCK_KEYS;
+    p.carry += rows;
+  }
+}
+
+void multiply_by_keys(const stream_product *product) { multiply_in_passes(for_keys[product->block.dtype], *product); }
+
+void multiply_by_values(const stream_product *product) {
+  multiply_in_passes(for_values[product->block.dtype], *product);
+}

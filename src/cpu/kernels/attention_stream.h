@@ -1,0 +1,50 @@
+// The two products of decoding: a few rows against a block of K or V that streams by, read where it lies.
+//
+// The lanes run along the head dim. A row that is not a whole number of vectors ends with a vector that overlaps the
+// one before, so nothing is masked and nothing is read past the row. Queries and outputs are laid out the same way.
+#ifndef AD_CPU_KERNELS_ATTENTION_STREAM_H
+#define AD_CPU_KERNELS_ATTENTION_STREAM_H
+
+#include "base/sizes.h"
+#include "cpu/simd/simd.h"
+
+enum {
+  BLOCK_KEYS = 6 * VEC_LANES, // Whole vectors of scores, and whole groups of 3, 4, 6 or 8 keys.
+  PASS_ROWS = 4,              // The rows that share each load.
+};
+
+/// Rows of K or V, each dense and at least a vector long.
+typedef struct {
+  const char *data;
+  int64_t key_bytes; ///< From one row to the next.
+  anydim_dtype dtype;
+  int keys, columns;
+} key_block;
+
+/// A place in K or V, ahead of the products, that they prefetch and move along as they go.
+typedef struct {
+  uintptr_t at, row_end;
+  uintptr_t key_bytes, gap_bytes; ///< From one row to the next, and between them.
+  float pace;                     ///< Bytes to move for each byte that is multiplied.
+} lookahead;
+
+typedef struct {
+  key_block block;
+  /// Memory sets the speed, and gives the most when both are asked for at once, a line at a time, without a pause.
+  lookahead *keys_ahead, *values_ahead;
+  int rows;
+  float *vectors;     ///< The queries or the outputs: [rows, round_up(columns, VEC_LANES)].
+  float *weights;     ///< [rows, BLOCK_KEYS]
+  const float *carry; ///< [rows]
+} stream_product;
+
+#define multiply_by_keys PER_ISA(ad_multiply_by_keys)
+#define multiply_by_values PER_ISA(ad_multiply_by_values)
+
+/// weights[row][key] = vectors[row] · block[key]. The queries hold zeros for the lanes that come twice.
+void multiply_by_keys(const stream_product *product);
+
+/// vectors[row] = vectors[row] * carry[row] + the sum over keys of weights[row][key] * block[key].
+void multiply_by_values(const stream_product *product);
+
+#endif
