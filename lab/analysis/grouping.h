@@ -7,4 +7,7 @@
 // Appends `value` to the array that the object `groups` has under `key`, which it starts if need be. Frees `key`.
 void group_add(json_t *groups, char *key, const json_t *value);
 
+// The same for an index into some array of the caller's.
+void group_add_index(json_t *groups, char *key, size_t index);
+
 #endif

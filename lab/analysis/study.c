@@ -59,8 +59,7 @@ static json_t *group_by_section(const stored_run *runs, size_t run_count) {
   for (size_t r = 0; r < run_count; r++) {
     for (size_t i = 0; i < json_array_size(runs[r].journal); i++) {
       json_t *record = json_array_get(runs[r].journal, i);
-      const char *experiment = field_text(record, "experiment");
-      char *key = string_format("%zu %s %s", strlen(experiment), experiment, field_text(record, "workload"));
+      char *key = record_section_key(record);
       json_t *by_run = json_object_get(sections, key);
       if (!by_run && field_is(record, "phase", "sweep")) {
         json_object_set_new_nocheck(sections, key, by_run = json_array());
@@ -118,13 +117,12 @@ static void read_run(const study *whole, size_t run, const json_t *records, sect
       free(measured.results);
       continue;
     }
-    json_t *place = place_of(measured.results[0].record, run_name), *index = json_integer((json_int_t)part->case_count);
+    json_t *place = place_of(measured.results[0].record, run_name);
     json_array_append_new(part->places, place);
     measured.run = &whole->runs[run];
     measured.place = place;
+    group_add_index(by_case, string_copy(key), part->case_count);
     part->cases[part->case_count++] = measured;
-    group_add(by_case, string_copy(key), index);
-    json_decref(index);
   }
   json_decref(groups);
 

@@ -16,6 +16,7 @@ static const command *const commands[] = {
     &run_command,
     &list_command,
     &submit_command,
+    &compare_command,
     &report_command,
     &verify_command,
     &env_command,

@@ -196,7 +196,7 @@ static const char AFTER_HEADER[] = "unset key\nunset border\nunset tics\nplot [0
                                    "unset label\nunset arrow\nunset object\n"
                                    "set border 3 lc rgb '#444444'\n"
                                    "set xtics nomirror out scale 0.6, 0\nset ytics nomirror out scale 0.6, 0\n"
-                                   "set grid ytics lc rgb '#e4e4e4' lw 1 dt solid back\n"
+                                   "set grid ytics back lt 1 lc rgb '#e4e4e4' lw 1\n"
                                    "set errorbars 1.5\n";
 
 void gnuplot_figure(text_buffer *script, const figure *drawn) {

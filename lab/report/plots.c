@@ -178,11 +178,8 @@ bool plots_draw(const study *whole, const char *folder, plot_set *plots) {
   plotter self = {whole, .folder = string_format("%s/plots", folder), figure_colours(whole), json_object(),
                   .plots = plots};
   json_t *experiments = json_object(), *indices;
-  for (size_t i = 0; i < whole->section_count; i++) {
-    json_t *index = json_integer((json_int_t)i);
-    group_add(experiments, string_copy(whole->sections[i].experiment), index);
-    json_decref(index);
-  }
+  for (size_t i = 0; i < whole->section_count; i++)
+    group_add_index(experiments, string_copy(whole->sections[i].experiment), i);
   bool ok = true;
   const char *name;
   json_object_foreach (experiments, name, indices) ok = ok && draw_experiment(&self, name, indices);

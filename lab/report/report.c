@@ -15,42 +15,41 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void print_line(FILE *stream, const char *before, text_buffer *text) {
+static void print_section(const study *whole, const section *part, FILE *stream) {
+  text_buffer title = {0};
+  add_section_title(&title, part);
+  text_add(&title, ": ");
+  add_values(&title, part->axes.fixed);
+  table rows = results_table(part, part->case_count, false);
+  table_print(&rows, title.data, stream);
+  table_free(&rows);
+  text_free(&title);
+
+  json_t *findings = section_findings(whole, part), *sentence;
+  size_t i;
+  json_array_foreach (findings, i, sentence) fprintf(stream, "- %s\n", json_string_value(sentence));
+  if (json_array_size(findings) > 0) fputc('\n', stream);
+  json_decref(findings);
+}
+
+static void print_line(FILE *stream, const char *before, const text_buffer *text) {
   text_buffer line = {0};
   add_one_line(&line, text_string(text));
   fprintf(stream, "%s%s\n", before, text_string(&line));
   text_free(&line);
-  text_clear(text);
 }
 
 void report_print(const study *whole, FILE *stream) {
-  text_buffer text = {0};
-  for (const section *part = whole->sections; part < whole->sections + whole->section_count; part++) {
-    add_section_title(&text, part);
-    text_add(&text, ": ");
-    add_values(&text, part->axes.fixed);
-    print_line(stream, "", &text);
-    fputc('\n', stream);
-    table rows = results_table(part, part->case_count, false);
-    table_print(&rows, stream);
-    table_free(&rows);
-
-    json_t *findings = section_findings(whole, part), *sentence;
-    size_t i;
-    json_array_foreach (findings, i, sentence)
-      fprintf(stream, "%s- %s\n", i == 0 ? "\n" : "", json_string_value(sentence));
-    json_decref(findings);
-    fputc('\n', stream);
-  }
+  for (size_t i = 0; i < whole->section_count; i++) print_section(whole, &whole->sections[i], stream);
   if (whole->section_count > 1) {
     table rows = overview_table(whole);
-    table_print(&rows, stream);
+    table_print(&rows, "Summary", stream);
     table_free(&rows);
-    fputc('\n', stream);
   }
-  add_record_counts(&text, whole);
-  print_line(stream, "", &text);
-  text_free(&text);
+  text_buffer counts = {0};
+  add_record_counts(&counts, whole);
+  print_line(stream, "", &counts);
+  text_free(&counts);
   fflush(stream);
 }
 

@@ -49,8 +49,10 @@ static void add_padded(text_buffer *line, const table_column *column, const char
   text_printf(line, "%*s%s%*s  ", right ? padding : 0, "", cell, right ? 0 : padding, "");
 }
 
-void table_print(const table *rows, FILE *stream) {
+void table_print(const table *rows, const char *title, FILE *stream) {
   text_buffer line = {0};
+  add_one_line(&line, title);
+  fprintf(stream, "%s\n\n", text_string(&line));
   for (size_t i = 0; i <= table_row_count(rows); i++) { // the headings, then the rows
     text_clear(&line);
     for (size_t c = 0; c < rows->column_count; c++) {
@@ -60,6 +62,7 @@ void table_print(const table *rows, FILE *stream) {
     while (line.length > 0 && line.data[line.length - 1] == ' ') line.length--;
     fprintf(stream, "%.*s\n", (int)line.length, text_string(&line));
   }
+  fputc('\n', stream);
   text_free(&line);
 }
 

@@ -34,8 +34,8 @@ void table_take_cell(table *rows, text_buffer *text);
 size_t table_row_count(const table *rows);
 const char *table_cell(const table *rows, size_t row, size_t column);
 
-// In aligned columns.
-void table_print(const table *rows, FILE *stream);
+// In aligned columns, under a title, and with a blank line after each.
+void table_print(const table *rows, const char *title, FILE *stream);
 void table_free(table *rows);
 
 #endif

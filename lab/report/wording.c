@@ -98,9 +98,19 @@ void add_place(text_buffer *text, const char *before, const layout *axes, const 
   json_decref(selected);
 }
 
+void add_title(text_buffer *text, const char *experiment_name, const char *workload_name) {
+  text_add(text, experiment_name);
+  if (strcmp(experiment_name, workload_name) != 0) text_printf(text, " (%s)", workload_name);
+}
+
 void add_section_title(text_buffer *text, const section *part) {
-  text_add(text, part->experiment);
-  if (strcmp(part->experiment, part->workload_name) != 0) text_printf(text, " (%s)", part->workload_name);
+  add_title(text, part->experiment, part->workload_name);
+}
+
+void add_impl_argument(text_buffer *text, const json_t *record) {
+  const char *name = field_text(record, "impl_name");
+  text_add(text, field_text(record, "impl"));
+  if (name[0] && !field_is(record, "impl", name)) text_printf(text, "=%s", name);
 }
 
 // Nothing for a value that is absent or null.
@@ -125,12 +135,11 @@ static void add_impls(text_buffer *text, const measured_case *measured) {
   for (size_t i = 0; i < measured->result_count; i++) {
     const result *own = &measured->results[i];
     if (field_is(own->record, "status", "skipped")) continue; // one that is named has to be installed
-    const char *name = field_text(own->record, "impl_name");
-    const bool labelled = name[0] && strcmp(name, own->impl) != 0;
-    char *named = labelled ? string_format("%s=%s", own->impl, name) : string_copy(own->impl);
+    text_buffer argument = {0};
+    add_impl_argument(&argument, own->record);
     text_add(text, before);
-    shell_quote(text, named);
-    free(named);
+    shell_quote(text, text_string(&argument));
+    text_free(&argument);
     before = " ";
   }
 }

@@ -136,6 +136,13 @@ char *values_key(const json_t *values) {
   return text_take(&key);
 }
 
+char *record_section_key(const json_t *record) {
+  text_buffer key = {0};
+  add_key_text(&key, field_text(record, "experiment"));
+  add_key_text(&key, field_text(record, "workload"));
+  return text_take(&key);
+}
+
 char *record_key(const json_t *record, const json_t *values, const char *impl) {
   text_buffer key = {0};
   add_key_text(&key, field_text(record, "experiment"));

@@ -72,6 +72,9 @@ char *record_key(const json_t *record, const json_t *values, const char *impl);
 // The same with the record's own case and implementation.
 char *record_identity(const json_t *record);
 
+// The same for only the experiment and the workload.
+char *record_section_key(const json_t *record);
+
 // The record's workload, or NULL if this version has none of that name.
 const struct workload *record_workload(const json_t *record);
 
