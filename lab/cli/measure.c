@@ -76,20 +76,11 @@ static exit_status measure_into(const char *folder, const request *asked, runner
   return measured;
 }
 
-static void say_if_scaled(const json_t *config) {
-  const char *name;
-  json_t *entry;
-  json_object_foreach (json_object_get(config, "experiments"), name, entry)
-    if (json_is_true(json_object_get(entry, "scaled"))) {
-      fprintf(stderr, "The sizes are scaled down for a CPU; a run started with --full has those for a GPU.\n");
-      return;
-    }
-}
-
 static exit_status carry_out(const request *asked, journal_shard shard) {
   runner *measurer = runner_create(&asked->plan);
   if (!measurer) return error_report(STATUS_USAGE);
-  say_if_scaled(asked->config);
+  if (config_is_scaled(asked->config))
+    fprintf(stderr, "The sizes are scaled down for a CPU; a run started with --full has those for a GPU.\n");
   exit_status status;
   if (arguments_find(asked->given, "dry-run")) {
     status = dry_run(measurer, arguments_find(asked->given, "json") != NULL);

@@ -41,6 +41,8 @@ static bool check_same_spec(const request *self, const json_t *named, const json
 }
 
 static bool check_same_options(request *self, const json_t *stored) {
+  if (self->flags.spec.full && config_is_scaled(self->config))
+    return error_set("%s has sizes for a CPU; --full needs a new run", self->resumed);
   json_t *before = origins_inherit(&self->from, json_object(), stored);
   if (!options_read(&self->from, json_object_get(stored, "options"), before)) return false;
   for (size_t i = 0; i < COUNT_OF(FIXED_OPTIONS); i++) {

@@ -142,3 +142,11 @@ json_t *spec_resolve(origins *from, const json_t *spec, const overrides *flags) 
   json_decref(state.default_devices);
   return ok ? config : NULL;
 }
+
+bool config_is_scaled(const json_t *config) {
+  const char *name;
+  json_t *entry;
+  json_object_foreach (json_object_get(config, "experiments"), name, entry)
+    if (json_is_true(json_object_get(entry, "scaled"))) return true;
+  return false;
+}

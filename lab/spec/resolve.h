@@ -30,4 +30,7 @@ typedef struct overrides {
 // what the flags leave out.
 json_t *spec_resolve(origins *from, const json_t *spec, const overrides *flags);
 
+// Whether a "cpu" section has applied to any of its experiments.
+bool config_is_scaled(const json_t *config);
+
 #endif

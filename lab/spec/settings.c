@@ -50,7 +50,7 @@ bool settings_read(const origins *from, const json_t *mapping, const setting *ta
   for (const setting *row = table; row->rule.name; row++) {
     const char *name = row->rule.name;
     const json_t *written = json_object_get(mapping, name);
-    if (!written) continue;
+    if (!written || (row->rule.fallback && is_nothing(written))) continue;
     if (!expect_text(from, written, name)) return false;
     json_t *value = axis_convert(&row->rule, written);
     if (json_object_set_new(into, name, value) != 0 || !obeys_finer_rules(&row->rule, value))

@@ -14,7 +14,8 @@ typedef struct setting {
 extern const setting RUN_OPTIONS[];   // under "options"
 extern const setting PART_SETTINGS[]; // of an experiment, or a part of one
 
-// Copies to `into` those of the table's settings that the mapping has. The value "none" removes one.
+// Copies to `into` those of the table's settings that the mapping has. The value "none" removes one, and one
+// with a fallback may be left empty.
 bool settings_read(const origins *from, const json_t *mapping, const setting *table, json_t *into);
 
 // The same for a mapping that may hold only RUN_OPTIONS.

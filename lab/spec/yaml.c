@@ -39,9 +39,9 @@ static int line_of_byte(const char *bytes, size_t offset) {
   return line;
 }
 
-static bool is_indented_with_a_tab(const char *text, int line) {
+static const char *start_of_line(const char *text, int line) {
   for (; line > 1 && *text; text++) line -= *text == '\n';
-  return text[strspn(text, " ")] == '\t';
+  return text;
 }
 
 static bool explain_syntax_error(const reader *self) {
@@ -52,8 +52,17 @@ static bool explain_syntax_error(const reader *self) {
     return fail_at(self, line_of_byte((const char *)parser->input.string.start, parser->problem_offset));
   }
   const int line = (int)parser->problem_mark.line + 1;
-  if (is_indented_with_a_tab(text_string(&self->ascii), line))
+  // Text that was pasted from a page has these, and they look like spaces. The error may come a line later.
+  const char *ascii = text_string(&self->ascii), *text = start_of_line(ascii, line);
+  const char *pasted = strstr(start_of_line(ascii, line - 1), "\xc2\xa0");
+  if (pasted && pasted < text + strcspn(text, "\n")) {
+    error_set("a no-break space (U+00A0) stands where YAML needs a plain one");
+    return fail_at(self, pasted < text ? line - 1 : line);
+  }
+  if (text[strspn(text, " ")] == '\t')
     error_set("a tab is used as indentation, and YAML takes only spaces");
+  else if (strncmp(text, "```", 3) == 0)
+    error_set("a Markdown fence (```) is no part of YAML");
   else if (parser->context)
     error_set("%s, %s from line %zu", problem, parser->context, parser->context_mark.line + 1);
   else

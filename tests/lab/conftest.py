@@ -96,7 +96,8 @@ class Lab:
 def anydim(tmp_path):
     assert COMMAND.is_file(), f"{COMMAND} is not built; set ANYDIM_COMMAND to the anydim to test"
     lab = Lab(tmp_path)
-    # An interpreter without PyTorch, so that a test does the same whatever is installed.
+    # No PyTorch and no GPU, so that a test does the same whatever is installed.
+    lab.environment["CUDA_VISIBLE_DEVICES"] = ""
     lab.environment["ANYDIM_PYTHON"] = "false"
     lab.environment.pop("ANYDIM_ISA", None)
     yield lab

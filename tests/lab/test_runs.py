@@ -107,6 +107,7 @@ def test_config_is_enough_to_run_again(anydim):
 
     assert list(map(settings, again)) == [settings(json.loads(line)) for line in first.splitlines()]
     assert stored(anydim.folder / "second/spec/mine", "config.json")["experiments"] == config["experiments"]
+    assert "--full needs a new run" in anydim.refusal("run", "--resume", run, "--full")
     assert "exists" in anydim.refusal("run", run, "--output-dir", "second", "--run-id", "mine")
 
 

@@ -44,7 +44,7 @@ SAVED_FORMS = {
     "quoted number": CLEAN.replace("1024", '"1024"'),
     "decimal point": CLEAN.replace("1024", "1024.0"),
     "unquoted and spaced ranges": CLEAN.replace('"12..16:4"', "12..16:4").replace("7..8", "7 .. 8"),
-    "document markers and comments": f"%YAML 1.1\n---\n# größe\n{CLEAN}    cpu:  # later\n---\n",
+    "document markers and comments": f"%YAML 1.1\n---\n# größe\n{CLEAN}    description:\n    cpu:  # later\n---\n",
     "anchors and merge keys": ANCHORED,
     "json": json.dumps(
         {"experiments": {"sweep": {"workload": "attention", "impls": "anydim", "axes": AXES}}}, indent="\t"
@@ -75,6 +75,8 @@ def test_a_spec_gives_the_same_cases_however_it_was_saved(anydim, form):
         ("causal: true", "seq=kv_seq: 3", 9, "duplicate axis 'seq'"),
         ("causal: true", "causal=batch: 1", 9, "cannot be tied"),
         ("      seq", "\tseq", 8, "a tab is used as indentation"),
+        ("heads: 2", "heads:\xa02", 7, "no-break space"),
+        ("experiments:", "```yaml\nexperiments:", 1, "Markdown fence"),
         ("7..8", "8..7", 10, "the range '8..7' runs backward"),
         ('"]', '"', 11, "flow sequence from line 10"),
         ("1024", "32,768", 8, "no separators"),
