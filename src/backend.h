@@ -26,9 +26,18 @@ typedef struct {
   int64_t count;
 } ad_group;
 
+/// A GPU kernel and the size of its blocks. The strings are constants.
+typedef struct {
+  const char *file; ///< "gemm" for gpu/kernels/gemm.cu.
+  const char *name;
+  int threads;
+  int shared_bytes; ///< Dynamic shared memory.
+} ad_gpu_function;
+
 typedef struct {
   int64_t workspace_bytes;
   int64_t launches;
+  ad_gpu_function busiest; ///< On a GPU, the launch that does most of the work, which a query describes.
 } ad_needs;
 
 /// One way to run an operation. A problem takes the first row of its operation's table that supports it.
@@ -68,6 +77,7 @@ struct anydim_context {
   int isa; ///< Which build of the kernels runs: see cpu/isa.h.
   ad_caches caches;
   ad_pool pool;
+  struct ad_gpu *gpu; ///< NULL on a CPU.
   ad_buffer own_workspace, lent_workspace;
 };
 

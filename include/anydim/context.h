@@ -15,6 +15,7 @@ typedef struct anydim_context_options {
   int64_t threads;
   /// The instruction set: "generic", "avx2", "avx512" or "neon". One that this CPU lacks is ANYDIM_UNSUPPORTED.
   /// NULL, the default, follows the environment variable ANYDIM_ISA, or else takes the best that the CPU has.
+  /// A GPU ignores it.
   const char *isa;
 } anydim_context_options;
 
@@ -31,11 +32,20 @@ ANYDIM_API void anydim_context_destroy(anydim_context *context);
 typedef struct anydim_context_info {
   size_t struct_size;
   const char *device; ///< As anydim_context_create takes it.
-  const char *isa;
+  const char *isa;    ///< On a GPU, its architecture, such as "sm_80".
   int64_t threads;
-  /// The data caches that block sizes follow, as one core sees them.
+  /// The data caches that block sizes follow, as one core sees them. A GPU has only l2_bytes.
   int64_t l1_bytes, l2_bytes, l3_bytes;
   size_t workspace_bytes; ///< The workspace that the context has allocated for itself so far.
+
+  // The rest describe a GPU. On a CPU they are NULL or 0.
+  const char *name;       ///< Such as "NVIDIA A100-SXM4-80GB".
+  const char *pci_bus_id; ///< Such as "0000:07:00.0", by which monitoring tools know the card.
+  void *stream;           ///< The stream that calls now go to, the context's own or a lent one.
+  int64_t driver_version; ///< 1000 * major + 10 * minor: 12040 for a driver of CUDA 12.4.
+  int64_t multiprocessors;
+  int64_t memory_bytes;
+  int64_t emulated; ///< 1 when the driver is the tests' stand-in, whose times mean nothing.
 } anydim_context_info;
 
 #define ANYDIM_CONTEXT_INFO_INIT ANYDIM_INIT_(anydim_context_info, )
@@ -57,7 +67,11 @@ typedef void anydim_parallel_for(void *user_data, int count, void (*work)(void *
 ANYDIM_API anydim_status anydim_context_set_parallel_for(anydim_context *context, anydim_parallel_for *parallel_for,
                                                          void *user_data);
 
-/// Lends the context a GPU stream for later calls; NULL goes back to its own. A CPU takes only NULL.
+/// The device's default stream, which the vendors' APIs and PyTorch give as 0.
+#define ANYDIM_DEFAULT_STREAM ((void *)1)
+
+/// Lends the context a GPU stream (a CUstream or cudaStream_t) for later calls; NULL goes back to its own. A CPU takes
+/// only NULL. Ordering tensors' uses between streams is up to the caller, but the context's own workspace is safe.
 ANYDIM_API anydim_status anydim_context_set_stream(anydim_context *context, void *stream);
 
 /// Lends the context scratch memory on its device, of any alignment and content. Calls then allocate none, and one that
@@ -71,6 +85,12 @@ typedef struct anydim_call_info {
   char kernel[64];        ///< Such as "attention_prefill_avx2", or "none" when there is nothing to do.
   int64_t launches;       ///< GPU launches, or on a CPU the passes that the threads make together.
   size_t workspace_bytes; ///< What anydim_context_set_workspace must be given, at the present thread count.
+
+  // These describe the GPU launch that does most of the call's work. On a CPU they are 0.
+  int64_t registers;     ///< Of a thread.
+  int64_t block_threads; ///< The threads of a block.
+  int64_t shared_bytes;  ///< Of a block.
+  double occupancy;      ///< The share of a multiprocessor's threads that such blocks can fill, from 0 to 1.
 } anydim_call_info;
 
 #define ANYDIM_CALL_INFO_INIT ANYDIM_INIT_(anydim_call_info, )

@@ -125,7 +125,7 @@ static void add_parts_task(void *data, int64_t task, int thread) {
 static ad_needs gemm_needs(const anydim_context *context, ad_group group) {
   ad_arena arena = {0};
   const schedule s = lay_out(context, group, &arena);
-  return (ad_needs){arena.used_bytes, s.tasks[ADD_PARTS] > 0 ? 2 : 1};
+  return (ad_needs){.workspace_bytes = arena.used_bytes, .launches = s.tasks[ADD_PARTS] > 0 ? 2 : 1};
 }
 
 static anydim_status run_gemm(const anydim_context *context, ad_group group, void *workspace) {
@@ -168,7 +168,7 @@ static void pack_task(void *data, int64_t panel, int thread) {
 
 static ad_needs pack_needs(const anydim_context *context, ad_group group) {
   const packing p = {FOR_ISA(ad_gemm_loops, context), group.problems[0], NULL};
-  return (ad_needs){saturating_multiply(panel_count(&p), panel_bytes(&p)), 1};
+  return (ad_needs){.workspace_bytes = saturating_multiply(panel_count(&p), panel_bytes(&p)), .launches = 1};
 }
 
 static anydim_status run_pack(const anydim_context *context, ad_group group, void *panels) {

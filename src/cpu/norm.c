@@ -82,7 +82,7 @@ static ad_needs forward_needs(const anydim_context *context, ad_group group) {
   ad_arena arena = {0};
   job work;
   lay_out_forward(context, group.problems[0], &arena, &work);
-  return (ad_needs){arena.used_bytes, 1};
+  return (ad_needs){.workspace_bytes = arena.used_bytes, .launches = 1};
 }
 
 static anydim_status run_forward(const anydim_context *context, ad_group group, void *workspace) {
@@ -140,7 +140,7 @@ static ad_needs backward_needs(const anydim_context *context, ad_group group) {
   job work;
   lay_out_backward(context, group.problems[0], &arena, &work);
   const int sums = sum_parts(context, group.problems[0], &work, &arena, false);
-  return (ad_needs){arena.used_bytes, 1 + sums};
+  return (ad_needs){.workspace_bytes = arena.used_bytes, .launches = 1 + sums};
 }
 
 static anydim_status run_backward(const anydim_context *context, ad_group group, void *workspace) {

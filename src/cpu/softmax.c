@@ -71,7 +71,7 @@ static ad_needs needs(const anydim_context *context, ad_group group) {
   ad_arena arena = {0};
   job work;
   lay_out(context, group.problems[0], &arena, &work);
-  return (ad_needs){arena.used_bytes, work.pieces > 1 ? 2 : 1};
+  return (ad_needs){.workspace_bytes = arena.used_bytes, .launches = work.pieces > 1 ? 2 : 1};
 }
 
 static anydim_status run(const anydim_context *context, ad_group group, void *workspace) {

@@ -76,7 +76,7 @@ int ad_cpu_run_sum(const anydim_context *context, const ad_reduction *problem, a
 static ad_needs needs(const anydim_context *context, ad_group group) {
   ad_arena arena = {0};
   const int launches = ad_cpu_run_sum(context, group.problems[0], &arena, false);
-  return (ad_needs){arena.used_bytes, launches};
+  return (ad_needs){.workspace_bytes = arena.used_bytes, .launches = launches};
 }
 
 static anydim_status run(const anydim_context *context, ad_group group, void *workspace) {

@@ -48,12 +48,23 @@ FIELD(anydim_context_info, l1_bytes, 32, 8);
 FIELD(anydim_context_info, l2_bytes, 40, 8);
 FIELD(anydim_context_info, l3_bytes, 48, 8);
 FIELD(anydim_context_info, workspace_bytes, 56, 8);
-LAST(anydim_context_info, workspace_bytes);
+FIELD(anydim_context_info, name, 64, 8);
+FIELD(anydim_context_info, pci_bus_id, 72, 8);
+FIELD(anydim_context_info, stream, 80, 8);
+FIELD(anydim_context_info, driver_version, 88, 8);
+FIELD(anydim_context_info, multiprocessors, 96, 8);
+FIELD(anydim_context_info, memory_bytes, 104, 8);
+FIELD(anydim_context_info, emulated, 112, 8);
+LAST(anydim_context_info, emulated);
 
 FIELD(anydim_call_info, kernel, 8, 64);
 FIELD(anydim_call_info, launches, 72, 8);
 FIELD(anydim_call_info, workspace_bytes, 80, 8);
-LAST(anydim_call_info, workspace_bytes);
+FIELD(anydim_call_info, registers, 88, 8);
+FIELD(anydim_call_info, block_threads, 96, 8);
+FIELD(anydim_call_info, shared_bytes, 104, 8);
+FIELD(anydim_call_info, occupancy, 112, 8);
+LAST(anydim_call_info, occupancy);
 
 FIELD(anydim_expr_options, fusion, 8, 4);
 FIELD(anydim_expr_options, reserved, 12, 4);
