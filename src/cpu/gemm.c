@@ -13,36 +13,38 @@ typedef struct {
 } scheduled;
 
 typedef struct {
-  const ad_gemm_loops *loops;
   scheduled *products;
   int64_t count;
   int64_t tasks[PASS_COUNT];
+  int threads;
   char *scratch;
   int64_t scratch_bytes; ///< Of each thread.
 } schedule;
 
-static int64_t block_count(const ad_gemm_plan *plan) {
-  return plan->batches * plan->parts * plan->row_blocks * plan->column_blocks;
-}
+static int64_t task_count(const ad_gemm_plan *plan) { return divide_up(plan->blocks, plan->blocks_per_task); }
 
 // The second pass goes by rows of d, through all the batches.
 static int64_t rows_per_task(const ad_gemm_plan *plan) { return divide_up(SUMS_PER_TASK, plan->parts * plan->n); }
 
-// With an arena that only counts, `products` is NULL and only the totals are filled in.
+// Plans the group. With an arena that only counts, `products` is NULL and only the totals are kept.
 static schedule lay_out(const anydim_context *context, ad_group group, ad_arena *arena) {
-  schedule s = {.loops = FOR_ISA(ad_gemm_loops, context), .count = group.count};
+  schedule s = {.count = group.count};
   s.products = ad_arena_take(arena, group.count, sizeof *s.products);
   double work = 0;
   for (int64_t i = 0; i < group.count; i++) work += ad_gemm_work(group.problems[i]);
   for (int64_t i = 0; i < group.count; i++) {
-    ad_gemm_plan plan = ad_plan_gemm(context, group.problems[i], ad_gemm_work(group.problems[i]) / work);
-    if (plan.parts > 1) plan.partial_sums = ad_arena_floats(arena, plan.batches * plan.parts * plan.m * plan.n);
-    if (s.products) s.products[i] = (scheduled){plan, {s.tasks[MULTIPLY], s.tasks[ADD_PARTS]}};
-    s.tasks[MULTIPLY] = saturating_add(s.tasks[MULTIPLY], divide_up(block_count(&plan), plan.blocks_per_task));
-    if (plan.parts > 1) s.tasks[ADD_PARTS] += divide_up(plan.batches * plan.m, rows_per_task(&plan));
-    s.scratch_bytes = max_i64(s.scratch_bytes, s.loops->methods[plan.method].scratch_bytes(&plan));
+    scheduled unkept, *product = s.products ? &s.products[i] : &unkept;
+    ad_gemm_plan *plan = &product->plan;
+    ad_plan_gemm(plan, context, group.problems[i], ad_gemm_work(group.problems[i]) / work);
+    s.scratch_bytes = max_i64(s.scratch_bytes, plan->loops->methods[plan->method].scratch_bytes(plan));
+    memcpy(product->first_task, s.tasks, sizeof s.tasks);
+    s.tasks[MULTIPLY] = saturating_add(s.tasks[MULTIPLY], task_count(plan));
+    if (plan->parts == 1) continue;
+    plan->partial_sums = ad_arena_floats(arena, plan->batches * plan->parts * plan->m * plan->n);
+    s.tasks[ADD_PARTS] += divide_up(plan->batches * plan->m, rows_per_task(plan));
   }
-  s.scratch = ad_arena_take(arena, ad_pool_threads(&context->pool, s.tasks[MULTIPLY]), (size_t)s.scratch_bytes);
+  s.threads = ad_pool_threads(&context->pool, s.tasks[MULTIPLY]);
+  s.scratch = ad_arena_take(arena, s.threads, (size_t)s.scratch_bytes);
   return s;
 }
 
@@ -79,11 +81,11 @@ static void locate(ad_gemm_block *block) {
   block->d = matrix_from(plan->d, block->first_row, block->first_column);
   move_to_batch(&block->c, problem->beta != 0 ? &problem->c : &problem->d, batch);
   move_to_batch(&block->d, &problem->d, batch);
-  if (plan->k == 0) return;
+  if (plan->k == 0) return; // a and b have no elements, and are not looked at.
 
   block->a = matrix_from(plan->a, block->first_row, first_k);
   move_to_batch(&block->a, plan->transposed ? &problem->b : &problem->a, batch);
-  if (plan->panel_stride) {
+  if (problem->packed_b) {
     block->b = matrix_from(plan->b, first_k, block->first_column * plan->k);
   } else {
     block->b = matrix_from(plan->b, first_k, block->first_column);
@@ -91,20 +93,30 @@ static void locate(ad_gemm_block *block) {
   }
 }
 
-// Neighbouring blocks share their rows of a, so that threads which run them together fetch those from memory once.
+// Reorders 0..count-1 so that the tasks which run together lie far apart. A core's prefetcher runs on past the edge of
+// its block of d, and would take lines from a neighbour that is writing them, at a cost of a tenth of the speed.
+static int64_t spread(int64_t task, int64_t count, int64_t threads) {
+  const int64_t share = task % threads;
+  return share * (count / threads) + min_i64(share, count % threads) + task / threads;
+}
+
 static void multiply_task(void *data, int64_t task, int thread) {
   const schedule *s = data;
   const ad_gemm_plan *plan = find_plan(s, MULTIPLY, &task);
-  const int64_t end = min_i64((task + 1) * plan->blocks_per_task, block_count(plan));
+  task = spread(task, task_count(plan), s->threads);
+  const int64_t end = min_i64((task + 1) * plan->blocks_per_task, plan->blocks);
   for (int64_t index = task * plan->blocks_per_task; index < end; index++) {
     const int64_t down = index / plan->column_blocks, copy = down / plan->row_blocks;
-    ad_gemm_block block = {.plan = plan, .batch = copy / plan->parts, .part = copy % plan->parts};
+    ad_gemm_block block;
+    block.plan = plan;
+    block.batch = copy / plan->parts;
+    block.part = copy % plan->parts;
     block.first_row = down % plan->row_blocks * plan->block_rows;
     block.first_column = index % plan->column_blocks * plan->block_columns;
     block.rows = min_i64(plan->block_rows, plan->m - block.first_row);
     block.columns = min_i64(plan->block_columns, plan->n - block.first_column);
     locate(&block);
-    s->loops->methods[plan->method].multiply(&block, s->scratch + thread * s->scratch_bytes);
+    plan->loops->methods[plan->method].multiply(&block, s->scratch + thread * s->scratch_bytes);
   }
 }
 
@@ -117,7 +129,7 @@ static void add_parts_task(void *data, int64_t task, int thread) {
     ad_gemm_block block = {.plan = plan, .batch = row / plan->m, .first_row = row % plan->m, .columns = plan->n};
     block.rows = min_i64(end - row, plan->m - block.first_row);
     locate(&block);
-    s->loops->add_parts(&block);
+    plan->loops->add_parts(&block);
     row += block.rows;
   }
 }

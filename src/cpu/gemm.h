@@ -48,26 +48,26 @@ typedef enum {
 /// `folded_batches` tell.
 typedef struct {
   const anydim_context *context;
+  const struct ad_gemm_loops *loops;
   const ad_gemm_problem *problem;
   ad_gemm_method method;
   bool transposed;        ///< This is dᵀ = bᵀ·aᵀ.
   int64_t folded_batches; ///< So many of the caller's batches, which share one b, stand on top of each other as one.
   int64_t batches, m, n, k;
-  ad_matrix a, b, c, d; ///< Those of the first batch.
-  /// 0, unless b is packed. It is then panels of tile_columns, each [k][tile_columns], so many elements apart.
-  int64_t panel_stride;
-  bool sums_in_d; ///< d and c are rows of f32 and there is no epilogue, so the tiles can work on them in place.
+  /// Those of the first batch. A packed b is panels of [k][tile_columns], one after another, and this is the first.
+  ad_matrix a, b, c, d;
+  bool tiles_write_d; ///< c and d are rows of f32, and nothing comes between the sums and d.
 
   int64_t parts, part_depth; ///< Parts of k are summed apart, by any threads, and added up in a second pass.
   int64_t step_depth;        ///< So much of k is loaded at a time.
   int64_t band_rows;         ///< So many rows of a are loaded, and of d finished, at a time.
   int64_t block_rows, block_columns, row_blocks, column_blocks;
-  int64_t blocks_per_task;
-  float *partial_sums; ///< [batches][parts][m][n], if there are several parts.
+  int64_t blocks, blocks_per_task;
+  float *partial_sums; ///< [batches][parts][m][n], which the scheduler provides if there are several parts.
 } ad_gemm_plan;
 
 /// `share` is the fraction of its group's work that the problem is.
-ad_gemm_plan ad_plan_gemm(const anydim_context *context, const ad_gemm_problem *problem, double share);
+void ad_plan_gemm(ad_gemm_plan *plan, const anydim_context *context, const ad_gemm_problem *problem, double share);
 ad_gemm_method ad_gemm_method_for(const anydim_context *context, const ad_gemm_problem *problem);
 
 /// The time that a problem takes, in multiply-adds, roughly.
@@ -81,7 +81,7 @@ typedef struct {
   ad_matrix a, b, c, d; ///< Each starts at the block.
 } ad_gemm_block;
 
-typedef struct {
+typedef struct ad_gemm_loops {
   int64_t tile_rows, tile_columns;
   struct {
     int64_t (*scratch_bytes)(const ad_gemm_plan *plan);

@@ -11,6 +11,7 @@ enum {
   BLOCK_COST = 2000,        // Of starting a block.
   MIN_TASK_WORK = 1 << 17,  // Some 3 microseconds, which is what waking a thread takes.
   MAX_TASKS_PER_THREAD = 8, // More would even out the threads' finishing times no further.
+  FEW_ROWS = 16,
 };
 
 static ad_matrix matrix_of(const anydim_tensor *tensor) {
@@ -57,19 +58,23 @@ static void transpose(ad_gemm_plan *plan) {
   plan->n = m;
 }
 
-// Streaming b does less arithmetic a cycle than the tiles do, so it wins only while copying b would take longer.
-static ad_gemm_method method_for(const ad_gemm_loops *loops, int64_t m, int64_t n, int64_t k, const ad_matrix *b) {
-  if (m > 12 || k == 0) return AD_GEMM_TILES;
-  if (b->column_stride == 1 && n >= loops->tile_columns) return AD_GEMM_AXPY;
-  if (b->row_stride == 1 && k >= 2 * loops->tile_columns) return AD_GEMM_DOT;
+// Streaming does less arithmetic a cycle than the tiles do, so it wins only while copying b would take longer: up to
+// twice as many rows if b comes from beyond L2.
+static ad_gemm_method method_for(const ad_gemm_plan *plan, int64_t m, int64_t n, const ad_matrix *b) {
+  const int64_t width = plan->loops->tile_columns;
+  const bool is_near = saturating_multiply(n, plan->k) <= plan->context->caches.l2_bytes / (int64_t)sizeof(float);
+  if (m > (is_near ? FEW_ROWS / 2 : FEW_ROWS) || plan->k == 0) return AD_GEMM_TILES;
+  if (b->column_stride == 1 && n >= width) return AD_GEMM_AXPY;
+  if (b->row_stride == 1 && plan->k >= 2 * width) return AD_GEMM_DOT;
   return AD_GEMM_TILES;
 }
 
-static void choose_method(ad_gemm_plan *plan, const ad_gemm_loops *loops) {
-  plan->method = method_for(loops, plan->m, plan->n, plan->k, &plan->b);
+// Transposes a product whose few columns can then be streamed, or whose d is stored by columns.
+static void choose_method(ad_gemm_plan *plan) {
+  plan->method = method_for(plan, plan->m, plan->n, &plan->b);
   if (plan->problem->packed_b || (plan->method != AD_GEMM_TILES && plan->m <= plan->n)) return;
   const ad_matrix b = matrix_transposed(plan->a);
-  const ad_gemm_method other = method_for(loops, plan->n, plan->m, plan->k, &b);
+  const ad_gemm_method other = method_for(plan, plan->n, plan->m, &b);
   const bool by_columns = plan->d.row_stride == 1 && plan->d.column_stride != 1;
   if (other != AD_GEMM_TILES || (plan->method == AD_GEMM_TILES && by_columns)) {
     transpose(plan);
@@ -77,30 +82,31 @@ static void choose_method(ad_gemm_plan *plan, const ad_gemm_loops *loops) {
   }
 }
 
-static ad_gemm_plan look_at(const anydim_context *context, const ad_gemm_problem *problem) {
-  const ad_gemm_loops *loops = FOR_ISA(ad_gemm_loops, context);
+// Fills in the plan as far as its method. A field at a time, since clearing it all is much of a tiny product's time.
+static void look_at(ad_gemm_plan *plan, const anydim_context *context, const ad_gemm_problem *problem) {
   const int rank = problem->d.rank;
-  ad_gemm_plan plan = {.context = context, .problem = problem, .folded_batches = 1, .batches = 1};
-  for (int axis = 0; axis < rank - 2; axis++) plan.batches *= problem->d.shape[axis];
-  plan.m = problem->d.shape[rank - 2];
-  plan.n = problem->d.shape[rank - 1];
-  plan.k = problem->a.shape[rank - 1];
-  plan.a = matrix_of(&problem->a);
-  plan.d = matrix_of(&problem->d);
-  plan.c = problem->beta != 0 ? matrix_of(&problem->c) : plan.d;
-  if (problem->packed_b) {
-    plan.b = (ad_matrix){problem->packed_b->data, problem->packed_b->dtype, loops->tile_columns, 1};
-    plan.panel_stride = plan.k * loops->tile_columns;
-  } else {
-    plan.b = matrix_of(&problem->b);
-  }
-  fold_batches(&plan);
-  choose_method(&plan, loops);
-  return plan;
+  plan->context = context;
+  plan->loops = FOR_ISA(ad_gemm_loops, context);
+  plan->problem = problem;
+  plan->transposed = false;
+  plan->folded_batches = plan->batches = 1;
+  for (int axis = 0; axis < rank - 2; axis++) plan->batches *= problem->d.shape[axis];
+  plan->m = problem->d.shape[rank - 2];
+  plan->n = problem->d.shape[rank - 1];
+  plan->k = problem->a.shape[rank - 1];
+  plan->a = matrix_of(&problem->a);
+  plan->c = matrix_of(problem->beta != 0 ? &problem->c : &problem->d);
+  plan->d = matrix_of(&problem->d);
+  const anydim_packed_weights *packed = problem->packed_b;
+  plan->b = packed ? (ad_matrix){packed->data, packed->dtype, plan->loops->tile_columns, 1} : matrix_of(&problem->b);
+  fold_batches(plan);
+  choose_method(plan);
 }
 
 ad_gemm_method ad_gemm_method_for(const anydim_context *context, const ad_gemm_problem *problem) {
-  return look_at(context, problem).method;
+  ad_gemm_plan plan;
+  look_at(&plan, context, problem);
+  return plan.method;
 }
 
 static double block_work(double rows, double columns, double depth) {
@@ -125,7 +131,7 @@ static int64_t even_pieces(int64_t size, int64_t most, int64_t unit) {
 // writing and rereading its sums costs about 1%. Axpy wants whole pages of each row of b, and so counts wide blocks.
 static void cut_depth(ad_gemm_plan *plan) {
   enum { WANTED_BLOCKS = 64, UNIT = 64 };
-  const bool axpy = plan->method == AD_GEMM_AXPY && !plan->panel_stride;
+  const bool axpy = plan->method == AD_GEMM_AXPY && !plan->problem->packed_b;
   const int64_t blocks = plan->batches * divide_up(plan->m, 64) * divide_up(plan->n, axpy ? 2048 : 64);
   const int64_t least_depth = axpy ? clamp_i64(256 * plan->m, 256, 1024) : 1024;
   const int64_t parts = min_i64(divide_up(WANTED_BLOCKS, blocks), plan->k / least_depth);
@@ -137,30 +143,34 @@ typedef struct {
   int64_t rows, columns;
 } block_size;
 
-// Sets the depth of a step, and gives the largest block that the caches allow with it.
-static block_size fit_caches(ad_gemm_plan *plan, const ad_gemm_loops *loops) {
-  const int64_t l1_floats = plan->context->caches.l1_bytes / 4, l2_floats = plan->context->caches.l2_bytes / 4;
-  if (plan->method != AD_GEMM_TILES) {
-    plan->step_depth = even_pieces(plan->part_depth, plan->method == AD_GEMM_DOT ? 8192 : 1024, 64);
-    plan->band_rows = plan->m;
-    return (block_size){plan->m, max_i64(l1_floats / 2 / plan->m, 1024)};
-  }
-  // A step of b fills half of L2. The rest is for the rows of a and d on their way through.
-  const int64_t b_floats = clamp_i64(l2_floats / 2, 1 << 15, 1 << 18);
+// These two set the depth of a step, and give the largest block that the caches allow with it.
+
+// The sums take half of L1, unless that would cut b's rows into less than a page.
+static block_size fit_stream(ad_gemm_plan *plan) {
+  const int64_t l1_floats = plan->context->caches.l1_bytes / (int64_t)sizeof(float);
+  plan->step_depth = even_pieces(plan->part_depth, 4096, 64);
+  plan->band_rows = plan->m;
+  return (block_size){plan->m, max_i64(l1_floats / 2 / plan->m, 1024)};
+}
+
+// A step of b takes half of L2. The rest is for the rows of a and of the sums, on their way through.
+static block_size fit_tiles(ad_gemm_plan *plan) {
+  enum { MAX_DEPTH = 1024, MAX_COLUMNS = 1024, MAX_KEPT_SUMS = 1 << 19 };
+  const int64_t b_floats = clamp_i64(plan->context->caches.l2_bytes / (int64_t)sizeof(float) / 2, 1 << 15, 1 << 18);
   // A deep step goes over the sums less often, and a wide one over a, which matters more when a has to be copied.
-  const int64_t depth = clamp_i64(b_floats / plan->n, matrix_has_f32_rows(&plan->a) ? 512 : 256, 1024);
-  plan->step_depth = even_pieces(plan->part_depth, depth, 16);
+  const int64_t least_depth = matrix_has_f32_rows(&plan->a) ? 512 : 256;
+  plan->step_depth = even_pieces(plan->part_depth, clamp_i64(b_floats / plan->n, least_depth, MAX_DEPTH), 16);
   // Transposing a takes whole vectors of rows, and an epilogue takes thousands of elements to repay its call.
   const bool wide_bands = plan->a.column_stride != 1 || plan->problem->epilogue;
-  plan->band_rows = (wide_bands ? 4 : 1) * loops->tile_rows;
-  const int64_t columns = min_i64(b_floats / max_i64(plan->step_depth, 1), 1024);
-  const bool keeps_sums = !plan->sums_in_d && plan->part_depth > plan->step_depth;
-  return (block_size){keeps_sums ? 2048 : plan->m, columns};
+  plan->band_rows = (wide_bands ? 4 : 1) * plan->loops->tile_rows;
+  const int64_t columns = min_i64(b_floats / max_i64(plan->step_depth, 1), MAX_COLUMNS);
+  return (block_size){plan->part_depth > plan->step_depth ? MAX_KEPT_SUMS / columns : plan->m, columns};
 }
 
 // Tries the ways to make a few blocks for each thread, and takes the one that would finish first. Small blocks load a
 // and b more often. Large ones leave threads idle at the end, by about a quarter of a block where speeds differ.
-static block_size share_out(const ad_gemm_plan *plan, const ad_gemm_loops *loops, block_size most, int64_t threads) {
+static block_size share_out(const ad_gemm_plan *plan, block_size most, int64_t threads) {
+  const ad_gemm_loops *loops = plan->loops;
   const int64_t copies = plan->batches * plan->parts, row_unit = min_i64(loops->tile_rows, plan->m);
   const int64_t least_across = divide_up(plan->n, most.columns), least_down = divide_up(plan->m, most.rows);
   block_size best = most;
@@ -182,27 +192,28 @@ static block_size share_out(const ad_gemm_plan *plan, const ad_gemm_loops *loops
   return best;
 }
 
-ad_gemm_plan ad_plan_gemm(const anydim_context *context, const ad_gemm_problem *problem, double share) {
-  const ad_gemm_loops *loops = FOR_ISA(ad_gemm_loops, context);
-  ad_gemm_plan plan = look_at(context, problem);
-  cut_depth(&plan);
-  plan.sums_in_d =
-      plan.parts == 1 && !problem->epilogue && matrix_has_f32_rows(&plan.d) && matrix_has_f32_rows(&plan.c);
-  const block_size most = fit_caches(&plan, loops);
+void ad_plan_gemm(ad_gemm_plan *plan, const anydim_context *context, const ad_gemm_problem *problem, double share) {
+  look_at(plan, context, problem);
+  cut_depth(plan);
+  plan->tiles_write_d =
+      plan->parts == 1 && !problem->epilogue && matrix_has_f32_rows(&plan->d) && matrix_has_f32_rows(&plan->c);
+  const block_size most = plan->method == AD_GEMM_TILES ? fit_tiles(plan) : fit_stream(plan);
 
   // A small member of a group need not be spread over every thread.
-  const double work = (double)plan.batches * block_work((double)plan.m, (double)plan.n, (double)plan.k);
-  const double useful_threads = fmin(work / MIN_TASK_WORK, ceil(4 * share * context->pool.threads));
-  const int64_t threads = ad_pool_threads(&context->pool, (int64_t)useful_threads);
-  block_size size = {even_pieces(plan.m, most.rows, loops->tile_rows),
-                     even_pieces(plan.n, most.columns, loops->tile_columns)};
-  if (threads > 1) size = share_out(&plan, loops, most, threads);
+  const double work = (double)plan->batches * block_work((double)plan->m, (double)plan->n, (double)plan->k);
+  const int64_t useful_threads =
+      (int64_t)(work < MIN_TASK_WORK * (double)ANYDIM_MAX_THREADS ? work / MIN_TASK_WORK : ANYDIM_MAX_THREADS);
+  const int64_t threads =
+      ad_pool_threads(&context->pool, min_i64(useful_threads, 1 + (int64_t)(4 * share * context->pool.threads)));
+  block_size size = {even_pieces(plan->m, most.rows, plan->loops->tile_rows),
+                     even_pieces(plan->n, most.columns, plan->loops->tile_columns)};
+  if (threads > 1) size = share_out(plan, most, threads);
 
-  plan.block_rows = size.rows;
-  plan.block_columns = size.columns;
-  plan.row_blocks = divide_up(plan.m, size.rows);
-  plan.column_blocks = divide_up(plan.n, size.columns);
-  const double each = block_work((double)size.rows, (double)size.columns, (double)plan.part_depth);
-  plan.blocks_per_task = (int64_t)ceil(MIN_TASK_WORK / each);
-  return plan;
+  plan->block_rows = size.rows;
+  plan->block_columns = size.columns;
+  plan->row_blocks = divide_up(plan->m, size.rows);
+  plan->column_blocks = divide_up(plan->n, size.columns);
+  plan->blocks = plan->batches * plan->parts * plan->row_blocks * plan->column_blocks;
+  const double each = block_work((double)size.rows, (double)size.columns, (double)plan->part_depth);
+  plan->blocks_per_task = 1 + (int64_t)(MIN_TASK_WORK / 2.0 / each);
 }

@@ -18,9 +18,6 @@ enum {
   LINE_FLOATS = AD_CACHE_LINE_BYTES / sizeof(float),
 };
 
-/// A stride for rows of `floats` that is an odd number of cache lines, so that they spread over all the cache's sets.
-static inline int64_t spread_stride(int64_t floats) { return (divide_up(floats, LINE_FLOATS) | 1) * LINE_FLOATS; }
-
 /// Rows of f32.
 typedef struct {
   float *data;
@@ -29,6 +26,12 @@ typedef struct {
 
 static inline f32_rows rows_from(f32_rows rows, int64_t row, int64_t column) {
   return (f32_rows){rows.data + row * rows.stride + column, rows.stride};
+}
+
+/// Scratch rows that lie an odd number of cache lines apart, so that they spread over all the cache's sets.
+static inline f32_rows take_rows(ad_arena *arena, int64_t rows, int64_t floats) {
+  const int64_t stride = (divide_up(floats, LINE_FLOATS) | 1) * LINE_FLOATS;
+  return (f32_rows){ad_arena_floats(arena, rows * stride), stride};
 }
 
 #define load_matrix PER_ISA(ad_gemm_load_matrix)

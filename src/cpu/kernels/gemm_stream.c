@@ -2,63 +2,92 @@
 // several long runs at a time, and converted in the registers.
 #include "cpu/kernels/gemm.h"
 
-enum { AHEAD_BYTES = 512 }; // How far along each run is asked for in advance.
+enum {
+  RUNS = 4,          // One run does not keep the memory busy. Four, of a tile's width, fill half the registers.
+  AHEAD_BYTES = 512, // How far along each run is asked for in advance.
+};
 
-// sums[i][j] += a[i][0..depth) · b[0..depth)[j], for `vectors` of columns from `column`. Of the last, `lanes` exist.
-INLINE void axpy_tile(anydim_dtype dtype, f32_rows sums, f32_rows a, const void *b, int64_t stride, int64_t column,
-                      int64_t rows, int depth, int vectors, int lanes) {
-  enum { MAX_DEPTH = 8 };
-  vec values[MAX_DEPTH][TILE_VECTORS];
-  UNROLL for (int p = 0; p < depth; p++) {
+// The rows of b that are read together, and the columns of a that go with them: `count` of each, `gap` apart.
+typedef struct {
+  f32_rows a;
+  const void *b;
+  int64_t b_stride, gap;
+} runs;
+
+// Adds the runs' share to `vectors` of the sums' columns, from `column`. Of each vector, `lanes` exist in b.
+INLINE void axpy_tile(anydim_dtype dtype, f32_rows sums, runs r, int count, int64_t rows, int64_t column, int vectors,
+                      int lanes) {
+  vec values[RUNS][TILE_VECTORS];
+  UNROLL for (int p = 0; p < count; p++) {
     UNROLL for (int v = 0; v < vectors; v++) {
-      const int64_t at = p * stride + column + v * VEC_LANES;
-      values[p][v] = lanes == VEC_LANES ? vec_load_as(dtype, b, at) : vec_load_first_as(dtype, b, at, lanes);
+      const int64_t at = p * r.gap * r.b_stride + column + v * VEC_LANES;
+      values[p][v] = lanes == VEC_LANES ? vec_load_as(dtype, r.b, at) : vec_load_first_as(dtype, r.b, at, lanes);
     }
   }
-  for (int64_t row = 0; row < rows; row++) {
+  const float *a = r.a.data;
+  float *to = sums.data + column;
+  for (int64_t row = 0; row < rows; row++, a += r.a.stride, to += sums.stride) {
     vec terms[TILE_VECTORS];
-    UNROLL for (int p = 0; p < depth; p++) {
-      const vec factor = vec_splat(a.data[row * a.stride + p]);
+    UNROLL for (int p = 0; p < count; p++) {
+      const vec factor = vec_splat(a[p * r.gap]);
       UNROLL for (int v = 0; v < vectors; v++) terms[v] =
-          p ? vec_fma(factor, values[p][v], terms[v]) : factor * values[p][v];
+          p > 0 ? vec_fma(factor, values[p][v], terms[v]) : factor * values[p][v];
     }
-    float *to = sums.data + row * sums.stride + column;
     UNROLL for (int v = 0; v < vectors; v++) vec_store(to + v * VEC_LANES, vec_load(to + v * VEC_LANES) + terms[v]);
   }
 }
 
-INLINE void axpy_rows(anydim_dtype dtype, f32_rows sums, f32_rows a, const void *b, int64_t stride, int64_t rows,
-                      int64_t columns, int depth, int64_t ahead_bytes) {
-  const int64_t bytes = dtype_bytes(dtype);
-  int64_t column = 0;
-  for (; column + TILE_COLUMNS <= columns; column += TILE_COLUMNS) {
-    UNROLL for (int p = 0; p < depth; p++) {
-      UNROLL for (int64_t line = 0; line < TILE_COLUMNS * bytes; line += AD_CACHE_LINE_BYTES)
-          prefetch_l1(b, (p * stride + column) * bytes + ahead_bytes + line);
+// Takes each run `depth` rows down b.
+INLINE void axpy_runs(anydim_dtype dtype, f32_rows sums, runs r, int count, int64_t rows, int64_t columns,
+                      int64_t depth) {
+  // What lies ahead is some rows down and some columns along, or else, from column `wraps` on, in the row after that.
+  const int64_t bytes = dtype_bytes(dtype), along = AHEAD_BYTES / bytes % columns, wraps = columns - along;
+  const int64_t ahead = AHEAD_BYTES / bytes / columns * r.b_stride + along, wrapped = ahead + r.b_stride - columns;
+  const runs first = r;
+  for (int64_t step = 0; step < depth; step++) {
+    r.a.data = first.a.data + step;
+    r.b = (const char *)first.b + step * r.b_stride * bytes;
+    int64_t column = 0;
+    for (; column + TILE_COLUMNS <= columns; column += TILE_COLUMNS) {
+      const int64_t wanted = column + (column < wraps ? ahead : wrapped);
+      UNROLL for (int p = 0; p < count; p++) {
+        UNROLL for (int64_t line = 0; line < TILE_COLUMNS * bytes; line += AD_CACHE_LINE_BYTES)
+            prefetch_l1(r.b, (p * r.gap * r.b_stride + wanted) * bytes + line);
+      }
+      axpy_tile(dtype, sums, r, count, rows, column, TILE_VECTORS, VEC_LANES);
     }
-    axpy_tile(dtype, sums, a, b, stride, column, rows, depth, TILE_VECTORS, VEC_LANES);
+    for (; column < columns; column += VEC_LANES)
+      axpy_tile(dtype, sums, r, count, rows, column, 1, (int)min_i64(columns - column, VEC_LANES));
   }
-  for (; column < columns; column += VEC_LANES)
-    axpy_tile(dtype, sums, a, b, stride, column, rows, depth, 1, (int)min_i64(columns - column, VEC_LANES));
+}
+
+// In a panel, each element of a is used only once, so with several rows it is a that must be read in order. The
+// arithmetic then leaves time enough to fetch b as one run.
+INLINE void axpy_panel(anydim_dtype dtype, f32_rows sums, f32_rows a, const void *panel, int64_t rows, int64_t depth) {
+  const int64_t row_bytes = TILE_COLUMNS * dtype_bytes(dtype);
+  for (int64_t p = 0; p < depth; p += RUNS) {
+    const runs r = {rows_from(a, 0, p), (const char *)panel + p * row_bytes, TILE_COLUMNS, 1};
+    UNROLL for (int64_t line = 0; line < RUNS * row_bytes; line += AD_CACHE_LINE_BYTES)
+        prefetch_l1(r.b, RUNS * AHEAD_BYTES + line);
+    axpy_tile(dtype, sums, r, RUNS, rows, 0, TILE_VECTORS, VEC_LANES);
+  }
 }
 
 // sums += a·b, where b's rows are dense. The rows of `sums` have room for whole vectors.
 INLINE void add_axpys_as(anydim_dtype dtype, f32_rows sums, f32_rows a, const ad_matrix *b, int64_t rows,
                          int64_t columns, int64_t depth) {
-  enum { RUNS = VEC_REGISTERS / 2 / TILE_VECTORS >= 8 ? 8 : 4 };
-  const int64_t stride = b->row_stride, bytes = dtype_bytes(dtype);
-  // Short rows, as a panel's, are not runs of their own: what comes next is further down.
-  const int64_t row_bytes = columns * bytes;
-  const int64_t ahead_bytes = row_bytes >= 4 * AHEAD_BYTES
-                                  ? AHEAD_BYTES
-                                  : round_up(divide_up(RUNS * AHEAD_BYTES, row_bytes), RUNS) * stride * bytes;
-  int64_t p = 0;
-  for (; p + RUNS <= depth; p += RUNS)
-    axpy_rows(dtype, sums, rows_from(a, 0, p), (const char *)b->data + p * stride * bytes, stride, rows, columns, RUNS,
-              ahead_bytes);
-  for (; p < depth; p++)
-    axpy_rows(dtype, sums, rows_from(a, 0, p), (const char *)b->data + p * stride * bytes, stride, rows, columns, 1,
-              ahead_bytes);
+  const int64_t gap = depth / RUNS, done = gap * RUNS;
+  const runs all = {a, b->data, b->row_stride, gap};
+  if (rows == 1) { // With code of its own, a's elements stay in registers.
+    axpy_runs(dtype, sums, all, RUNS, 1, columns, gap);
+  } else if (rows > 2 && b->row_stride == TILE_COLUMNS && columns == TILE_COLUMNS) {
+    axpy_panel(dtype, sums, a, b->data, rows, done);
+  } else {
+    axpy_runs(dtype, sums, all, RUNS, rows, columns, gap);
+  }
+  if (done == depth) return;
+  const runs rest = {rows_from(a, 0, done), matrix_at(b, done, 0), b->row_stride, 0};
+  axpy_runs(dtype, sums, rest, 1, rows, columns, depth - done);
 }
 
 static void add_axpys(f32_rows sums, f32_rows a, const ad_matrix *b, int64_t rows, int64_t columns, int64_t depth) {
@@ -103,14 +132,14 @@ INLINE void add_dots_as(anydim_dtype dtype, f32_rows sums, f32_rows a, const ad_
                         int64_t columns, int64_t depth) {
   for (int64_t column = 0; column < columns; column += DOT_COLUMNS) {
     const int64_t count = min_i64(DOT_COLUMNS, columns - column);
-    const void *runs[DOT_COLUMNS]; // A short tile repeats its last column.
+    const void *starts[DOT_COLUMNS]; // A short tile repeats its last column.
     for (int j = 0; j < DOT_COLUMNS; j++)
-      runs[j] = (const char *)b->data + (column + min_i64(j, count - 1)) * b->column_stride * dtype_bytes(dtype);
+      starts[j] = (const char *)b->data + (column + min_i64(j, count - 1)) * b->column_stride * dtype_bytes(dtype);
     int64_t row = 0;
     for (; row + DOT_ROWS <= rows; row += DOT_ROWS)
-      dot_tile(dtype, rows_from(sums, row, column), rows_from(a, row, 0), runs, DOT_ROWS, count, depth);
+      dot_tile(dtype, rows_from(sums, row, column), rows_from(a, row, 0), starts, DOT_ROWS, count, depth);
     for (; row < rows; row++)
-      dot_tile(dtype, rows_from(sums, row, column), rows_from(a, row, 0), runs, 1, count, depth);
+      dot_tile(dtype, rows_from(sums, row, column), rows_from(a, row, 0), starts, 1, count, depth);
   }
 }
 
@@ -127,10 +156,9 @@ typedef struct {
 } buffers;
 
 static buffers lay_out(const ad_gemm_plan *plan, ad_arena *arena) {
-  buffers own = {.a.stride = spread_stride(plan->step_depth),
-                 .sums.stride = spread_stride(round_up(plan->block_columns, TILE_COLUMNS))};
-  own.a.data = ad_arena_floats(arena, plan->block_rows * own.a.stride);
-  own.sums.data = ad_arena_floats(arena, plan->block_rows * own.sums.stride);
+  buffers own;
+  own.a = take_rows(arena, plan->block_rows, plan->step_depth);
+  own.sums = take_rows(arena, plan->block_rows, round_up(plan->block_columns, TILE_COLUMNS));
   return own;
 }
 
@@ -151,7 +179,7 @@ void multiply_stream(const ad_gemm_block *block, void *scratch) {
     load_matrix(own.a, &a, rows, depth);
     if (plan->method == AD_GEMM_DOT) {
       add_dots(own.sums, own.a, &b, rows, columns, depth);
-    } else if (!plan->panel_stride) {
+    } else if (!plan->problem->packed_b) {
       add_axpys(own.sums, own.a, &b, rows, columns, depth);
     } else {
       for (int64_t column = 0; column < columns; column += TILE_COLUMNS) {

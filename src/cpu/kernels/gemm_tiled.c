@@ -1,172 +1,26 @@
-// Products that are bound by arithmetic.
+// A block of a product that is bound by arithmetic.
 //
-//   for each step along k:          b [depth][columns] is copied into panels, which stay in L2
-//     for each band of rows:        a is read in place, or else converted; the next band is fetched meanwhile
-//       for each strip of the band: a [TILE_ROWS][depth] stays in L1
-//         for each panel:           a tile of sums stays in registers
+//   for each step along k:            b [depth][columns] is copied into panels, which stay in L2
+//     for each band of rows:          a is read in place, or else converted; the next band is fetched meanwhile
+//       for each strip of the band:   a [TILE_ROWS][depth] meets every panel
 //
-// Work grows with the true sizes. Rows and depth are loop counts, a short last panel takes fewer vectors, and the few
-// columns that would leave most of a vector empty are dot products, whose lanes run along k.
-#include "cpu/kernels/gemm.h"
-
-// Rows of any dtype that are asked for before they are needed.
-typedef struct {
-  const void *data;
-  int64_t stride_bytes, element_bytes;
-} wanted_rows;
-
-// out = alpha * a·b + beta * in, over the rows of one tile.
-typedef struct {
-  f32_rows a, panels, in, out;
-  int64_t depth;
-  float alpha, beta;
-  wanted_rows next_a; ///< The tiles share out its rows, and fetch a line of each as they use up a line of their own.
-  int64_t next_rows, next_rows_per_tile;
-  wanted_rows target; ///< Where the sums are bound for, or come from. Each tile fetches its part as it starts.
-} strip;
-
-INLINE void add_outer_product(vec sums[][TILE_VECTORS], const float *a, int64_t stride, const float *b, int rows,
-                              int vectors) {
-  vec row[TILE_VECTORS];
-  UNROLL for (int v = 0; v < vectors; v++) {
-    // A vector as wide as a line empties L1 faster than the processor's own prefetcher fills it from L2.
-    if (sizeof(vec) == AD_CACHE_LINE_BYTES) prefetch_l1(b + v * VEC_LANES, 6 * TILE_VECTORS * sizeof(vec));
-    row[v] = vec_load(b + v * VEC_LANES);
-  }
-  UNROLL for (int i = 0; i < rows; i++) {
-    const vec factor = vec_splat(a[i * stride]);
-    UNROLL for (int v = 0; v < vectors; v++) sums[i][v] = vec_fma(factor, row[v], sums[i][v]);
-  }
-}
-
-INLINE void multiply_tile(const strip *s, int64_t tile, int rows, int vectors) {
-  const int64_t column = tile * TILE_COLUMNS, stride = s->a.stride;
-  const float *a = s->a.data, *b = s->panels.data + tile * s->panels.stride;
-  vec sums[TILE_ROWS][TILE_VECTORS];
-  UNROLL for (int i = 0; i < rows; i++) {
-    UNROLL for (int v = 0; v < vectors; v++) sums[i][v] = vec_zero();
-    // By each line's last element, since a row may start anywhere and the tile before has fetched up to here.
-    UNROLL for (int end = vectors * VEC_LANES; end > 0; end -= LINE_FLOATS)
-        prefetch_l1(s->target.data, i * s->target.stride_bytes + (column + end - 1) * s->target.element_bytes);
-  }
-  int64_t left = s->depth;
-  if (rows == TILE_ROWS) {
-    const int64_t first = tile * s->next_rows_per_tile, count = min_i64(s->next_rows - first, s->next_rows_per_tile);
-    int64_t offset = first * s->next_a.stride_bytes;
-    for (; left >= LINE_FLOATS; left -= LINE_FLOATS, a += LINE_FLOATS, b += LINE_FLOATS * TILE_COLUMNS) {
-      for (int64_t i = 0; i < count; i++) prefetch_l2(s->next_a.data, offset + i * s->next_a.stride_bytes);
-      offset += LINE_FLOATS * s->next_a.element_bytes;
-      // Only in part: given the steps one after another, gcc reorders them and runs out of registers.
-#pragma GCC unroll 4
-      for (int p = 0; p < LINE_FLOATS; p++) add_outer_product(sums, a + p, stride, b + p * TILE_COLUMNS, rows, vectors);
-    }
-  }
-  for (; left > 0; left--, a++, b += TILE_COLUMNS) add_outer_product(sums, a, stride, b, rows, vectors);
-  const f32_rows in = s->in, out = s->out;
-  const float alpha = s->alpha, beta = s->beta;
-  if (alpha != 1) {
-    UNROLL for (int i = 0; i < rows; i++) { UNROLL for (int v = 0; v < vectors; v++) sums[i][v] *= alpha; }
-  }
-  if (beta != 0) {
-    UNROLL for (int i = 0; i < rows; i++) {
-      UNROLL for (int v = 0; v < vectors; v++) sums[i][v] =
-          vec_fma(vec_splat(beta), vec_load(in.data + i * in.stride + column + v * VEC_LANES), sums[i][v]);
-    }
-  }
-  UNROLL for (int i = 0; i < rows; i++) {
-    UNROLL for (int v = 0; v < vectors; v++) vec_store(out.data + i * out.stride + column + v * VEC_LANES, sums[i][v]);
-  }
-}
-
-INLINE void multiply_vectors_of(const strip *s, int64_t vectors, int rows) {
-  const int64_t whole = vectors / TILE_VECTORS;
-  for (int64_t tile = 0; tile < whole; tile++) multiply_tile(s, tile, rows, TILE_VECTORS);
-  UNROLL for (int v = 1; v < TILE_VECTORS; v++) {
-    if (vectors % TILE_VECTORS == v) multiply_tile(s, whole, rows, v);
-  }
-}
-
-// The first `vectors` of the strip's columns. Each count of rows has its own code.
-static void multiply_vectors(const strip *s, int64_t vectors, int64_t rows) {
-  switch (rows) {
-  case 1: multiply_vectors_of(s, vectors, 1); break;
-  case 2: multiply_vectors_of(s, vectors, 2); break;
-  case 3: multiply_vectors_of(s, vectors, 3); break;
-  case 4: multiply_vectors_of(s, vectors, 4); break;
-  case 5: multiply_vectors_of(s, vectors, 5); break;
-#if VEC_REGISTERS == 32
-  case 6: multiply_vectors_of(s, vectors, 6); break;
-  case 7: multiply_vectors_of(s, vectors, 7); break;
-#endif
-  default: multiply_vectors_of(s, vectors, TILE_ROWS); break;
-  }
-}
-
-// Takes a·b for `columns` from `first` the rest of the way, as a tile does. Element (i, j) is at `sums` (i, j).
-static void merge_edge(const strip *s, const ad_matrix *sums, int64_t first, int64_t rows, int64_t columns) {
-  for (int64_t i = 0; i < rows; i++) {
-    for (int64_t j = 0; j < columns; j++) {
-      float value = s->alpha * ((const float *)sums->data)[i * sums->row_stride + j * sums->column_stride];
-      if (s->beta != 0) value += s->beta * s->in.data[i * s->in.stride + first + j];
-      s->out.data[i * s->out.stride + first + j] = value;
-    }
-  }
-}
-
-// The last columns of b, when they are dot products.
-typedef struct {
-  f32_rows columns;
-  int64_t count;
-} tail;
-
-static void multiply_strip(const strip *s, const tail *dots, int64_t rows, int64_t columns) {
-  const int64_t whole = columns / VEC_LANES * VEC_LANES;
-  if (whole == columns || dots->count > 0) {
-    multiply_vectors(s, whole / VEC_LANES, rows);
-    if (dots->count == 0) return;
-    float sums[VEC_LANES][TILE_ROWS] = {0};
-    const ad_matrix a = {s->a.data, ANYDIM_F32, 1, s->a.stride};
-    add_dots((f32_rows){sums[0], TILE_ROWS}, dots->columns, &a, dots->count, rows, s->depth);
-    merge_edge(s, &(ad_matrix){sums, ANYDIM_F32, 1, TILE_ROWS}, whole, rows, dots->count);
-    return;
-  }
-  const int64_t panels = columns / TILE_COLUMNS, first = panels * TILE_COLUMNS;
-  multiply_vectors(s, panels * TILE_VECTORS, rows);
-  float sums[TILE_ROWS][TILE_COLUMNS];
-  strip edge = {s->a, rows_from(s->panels, panels, 0), .out = {sums[0], TILE_COLUMNS}, s->depth, .alpha = 1};
-  edge.target = s->target;
-  edge.target.data = (const char *)s->target.data + first * s->target.element_bytes;
-  multiply_vectors(&edge, divide_up(columns - first, VEC_LANES), rows);
-  for (int64_t i = 0; i < rows; i++) {
-    for (int64_t j = first; j < columns; j += VEC_LANES) {
-      const int lanes = (int)min_i64(columns - j, VEC_LANES);
-      vec value = vec_load(&sums[i][j - first]) * s->alpha;
-      if (s->beta != 0)
-        value = vec_fma(vec_splat(s->beta), vec_load_first(s->in.data + i * s->in.stride + j, lanes), value);
-      vec_store_first(s->out.data + i * s->out.stride + j, value, lanes);
-    }
-  }
-}
+// Between steps the sums stay in the thread's own scratch, so d is written once, and needs no particular layout.
+#include "cpu/kernels/gemm_strip.h"
 
 typedef struct {
-  f32_rows panels, tail, band;
+  f32_rows panels, dot_columns;
+  f32_rows band;     ///< Of a.
   f32_rows sums;     ///< Of the whole block, between steps.
-  f32_rows finished; ///< Of a band, after the last step.
+  f32_rows finished; ///< The sums of a band, after the last step.
 } buffers;
 
 static buffers lay_out(const ad_gemm_plan *plan, ad_arena *arena) {
-  const int64_t a_stride = spread_stride(plan->step_depth), d_stride = spread_stride(plan->block_columns);
-  buffers own = {.panels.stride = spread_stride(plan->step_depth * TILE_COLUMNS),
-                 .tail.stride = a_stride,
-                 .band.stride = a_stride,
-                 .sums.stride = d_stride,
-                 .finished.stride = d_stride};
-  own.panels.data = ad_arena_floats(arena, divide_up(plan->block_columns, TILE_COLUMNS) * own.panels.stride);
-  own.tail.data = ad_arena_floats(arena, VEC_LANES * a_stride);
-  own.band.data = ad_arena_floats(arena, plan->band_rows * a_stride);
-  if (plan->sums_in_d) return own;
-  own.finished.data = ad_arena_floats(arena, plan->band_rows * d_stride);
-  if (plan->part_depth > plan->step_depth) own.sums.data = ad_arena_floats(arena, plan->block_rows * d_stride);
+  buffers own;
+  own.panels = take_rows(arena, divide_up(plan->block_columns, TILE_COLUMNS), plan->step_depth * TILE_COLUMNS);
+  own.dot_columns = take_rows(arena, VEC_LANES / 2, plan->step_depth);
+  own.band = take_rows(arena, plan->band_rows, plan->step_depth);
+  own.sums = take_rows(arena, plan->part_depth > plan->step_depth ? plan->block_rows : 0, plan->block_columns);
+  own.finished = take_rows(arena, plan->tiles_write_d ? 0 : plan->band_rows, plan->block_columns);
   return own;
 }
 
@@ -176,72 +30,111 @@ int64_t tiled_scratch_bytes(const ad_gemm_plan *plan) {
   return arena.used_bytes;
 }
 
-static tail load_b(const ad_gemm_block *block, const buffers *own, int64_t first_k, int64_t depth) {
-  const ad_gemm_plan *plan = block->plan;
-  const ad_matrix b = matrix_from(block->b, first_k, 0);
-  if (!plan->panel_stride) load_panels(own->panels, &b, depth, block->columns);
-  for (int64_t panel = 0; plan->panel_stride && panel * TILE_COLUMNS < block->columns; panel++) {
-    const ad_matrix packed = matrix_from(b, 0, panel * plan->panel_stride);
-    load_matrix(rows_from(own->panels, panel, 0), &packed, 1, depth * TILE_COLUMNS);
+typedef struct {
+  const ad_gemm_block *block;
+  const buffers *own;
+  int64_t first_k, depth;
+  bool is_last;
+} step;
+
+static void load_b(const step *at) {
+  const ad_gemm_block *block = at->block;
+  const f32_rows panels = at->own->panels;
+  const ad_matrix b = matrix_from(block->b, at->first_k, 0);
+  if (block->plan->problem->packed_b) {
+    const ad_matrix packed = {b.data, b.dtype, block->plan->k * TILE_COLUMNS, 1}; // With a panel as a row.
+    load_matrix(panels, &packed, divide_up(block->columns, TILE_COLUMNS), at->depth * TILE_COLUMNS);
+  } else {
+    load_panels(panels, &b, at->depth, block->columns);
   }
-  // A dot product ends with a sum across the lanes, which a short one does not repay.
-  const int64_t count = block->columns % VEC_LANES, first = block->columns - count;
-  if (count == 0 || count > VEC_LANES / 2 || depth < 8 * VEC_LANES) return (tail){0};
-  const ad_matrix columns = {rows_from(own->panels, first / TILE_COLUMNS, first % TILE_COLUMNS).data, ANYDIM_F32, 1,
+  const int64_t dots = dot_column_count(block->columns, at->depth), first = block->columns - dots;
+  if (dots == 0) return;
+  const ad_matrix columns = {rows_from(panels, first / TILE_COLUMNS, first % TILE_COLUMNS).data, ANYDIM_F32, 1,
                              TILE_COLUMNS};
-  load_matrix(own->tail, &columns, count, depth);
-  return (tail){own->tail, count};
+  load_matrix(at->own->dot_columns, &columns, dots, at->depth);
 }
 
-static f32_rows rows_of(const ad_matrix *matrix) { return (f32_rows){matrix->data, matrix->row_stride}; }
-
-static wanted_rows wanted(ad_matrix matrix) {
-  return (wanted_rows){matrix.data, matrix.row_stride * dtype_bytes(matrix.dtype), dtype_bytes(matrix.dtype)};
+static f32_rows rows_in_place(const ad_matrix *matrix, int64_t row, int64_t column) {
+  return (f32_rows){(float *)matrix->data + row * matrix->row_stride + column, matrix->row_stride};
 }
 
-static void multiply_step(const ad_gemm_block *block, const buffers *own, int64_t first_k, int64_t depth) {
+static f32_rows load_a(const step *at, int64_t first_row, int64_t rows) {
+  if (at->depth == 0) return at->own->band;
+  if (matrix_has_f32_rows(&at->block->a)) return rows_in_place(&at->block->a, first_row, at->first_k);
+  const ad_matrix a = matrix_from(at->block->a, first_row, at->first_k);
+  load_matrix(at->own->band, &a, rows, at->depth);
+  return at->own->band;
+}
+
+// Has the strip at `row` fetch the strip of a that is next to be read: the next one, or its twin in the next band.
+static void look_ahead(strip *s, const step *at, int64_t row) {
+  const ad_matrix *a = &at->block->a;
+  s->next_runs = 0;
+  if (at->depth == 0) return;
+  const int64_t next = row + (matrix_has_f32_rows(a) ? TILE_ROWS : at->block->plan->band_rows);
+  const int64_t rows = min_i64(TILE_ROWS, at->block->rows - next), bytes = dtype_bytes(a->dtype);
+  if (rows <= 0) return;
+  if (a->column_stride == 1) {
+    s->next_a = (wanted_runs){matrix_at(a, next, at->first_k), a->row_stride * bytes, bytes};
+    s->next_runs = rows;
+  } else { // A line for each column. Its last row's, since the strip before has asked for what comes earlier.
+    s->next_a =
+        (wanted_runs){matrix_at(a, next + rows - 1, at->first_k), a->column_stride * bytes, a->column_stride * bytes};
+    s->next_runs = LINE_FLOATS;
+  }
+}
+
+// Says where the sums of the strip at `row` come from and go to.
+static void route_sums(strip *s, const step *at, int64_t row, int64_t row_in_band) {
+  const ad_gemm_block *block = at->block;
+  if (s->beta != 0) s->in = at->first_k > 0 ? rows_from(at->own->sums, row, 0) : rows_in_place(&block->c, row, 0);
+  if (!at->is_last)
+    s->out = rows_from(at->own->sums, row, 0);
+  else if (block->plan->tiles_write_d)
+    s->out = rows_in_place(&block->d, row, 0);
+  else
+    s->out = rows_from(at->own->finished, row_in_band, 0);
+
+  const int64_t bytes = dtype_bytes(block->d.dtype);
+  if (at->is_last && block->d.column_stride == 1)
+    s->target = (wanted_runs){matrix_at(&block->d, row, 0), block->d.row_stride * bytes, bytes};
+  else
+    s->target = (wanted_runs){s->out.data, s->out.stride * (int64_t)sizeof(float), sizeof(float)};
+}
+
+static void multiply_step(const step *at) {
+  const ad_gemm_block *block = at->block;
   const ad_gemm_plan *plan = block->plan;
-  const bool is_first = first_k == 0, is_last = first_k + depth == block->depth, finishes = is_last && !plan->sums_in_d;
-  const tail dots = depth > 0 ? load_b(block, own, first_k, depth) : (tail){0};
-  const f32_rows sums = plan->sums_in_d ? rows_of(&block->d) : own->sums;
-  const f32_rows in = is_first ? rows_of(&block->c) : sums;
-  strip s = {.panels = own->panels, .depth = depth, .alpha = plan->problem->alpha, .beta = 1};
-  if (is_first) s.beta = plan->sums_in_d ? plan->problem->beta : 0;
+  strip s = {.panels = at->own->panels,
+             .dot_columns = at->own->dot_columns,
+             .columns = block->columns,
+             .depth = at->depth,
+             .alpha = plan->problem->alpha,
+             .beta = 1};
+  if (at->first_k == 0) s.beta = plan->tiles_write_d ? plan->problem->beta : 0;
   const int64_t tiles = max_i64(block->columns / TILE_COLUMNS, 1);
-  s.next_rows_per_tile = block->a.column_stride == 1 ? divide_up(TILE_ROWS, tiles) : 0;
+  s.next_runs_per_tile = divide_up(plan->a.column_stride == 1 ? TILE_ROWS : LINE_FLOATS, tiles);
 
+  if (at->depth > 0) load_b(at);
   for (int64_t first = 0; first < block->rows; first += plan->band_rows) {
     const int64_t rows = min_i64(plan->band_rows, block->rows - first);
-    f32_rows band = own->band;
-    if (depth > 0) {
-      const ad_matrix a = matrix_from(block->a, first, first_k);
-      if (matrix_has_f32_rows(&a))
-        band = rows_of(&a);
-      else
-        load_matrix(band, &a, rows, depth);
+    const f32_rows band = load_a(at, first, rows);
+    for (int64_t row = 0; row < rows; row += TILE_ROWS) {
+      s.a = rows_from(band, row, 0);
+      look_ahead(&s, at, first + row);
+      route_sums(&s, at, first + row, row);
+      multiply_strip(&s, min_i64(TILE_ROWS, rows - row));
     }
-    for (int64_t row = first; row < first + rows; row += TILE_ROWS) {
-      const int64_t next = row + (band.data == own->band.data ? plan->band_rows : TILE_ROWS);
-      s.next_rows = depth > 0 ? min_i64(TILE_ROWS, block->rows - next) : 0;
-      if (s.next_rows > 0) s.next_a = wanted(matrix_from(block->a, next, first_k));
-      s.a = rows_from(band, row - first, 0);
-      if (s.beta != 0) s.in = rows_from(in, row, 0);
-      s.out = finishes ? rows_from(own->finished, row - first, 0) : rows_from(sums, row, 0);
-      const f32_rows summed = s.beta != 0 ? s.in : s.out;
-      s.target = (wanted_rows){summed.data, summed.stride * (int64_t)sizeof(float), sizeof(float)};
-      if (is_first && finishes && block->d.column_stride == 1) s.target = wanted(matrix_from(block->d, row, 0));
-      multiply_strip(&s, &dots, min_i64(TILE_ROWS, first + rows - row), block->columns);
-    }
-    if (finishes) finish_rows(block, first, rows, own->finished);
+    if (at->is_last && !plan->tiles_write_d) finish_rows(block, first, rows, at->own->finished);
   }
 }
 
 void multiply_tiled(const ad_gemm_block *block, void *scratch) {
   const buffers own = lay_out(block->plan, &(ad_arena){scratch, 0});
-  int64_t first_k = 0;
-  do { // Once even if k is 0, for beta * c and the epilogue.
-    const int64_t depth = min_i64(block->plan->step_depth, block->depth - first_k);
-    multiply_step(block, &own, first_k, depth);
-    first_k += depth;
-  } while (first_k < block->depth);
+  step at = {.block = block, .own = &own};
+  for (; !at.is_last; at.first_k += at.depth) { // Once even if k is 0, for beta * c and the epilogue.
+    at.depth = min_i64(block->plan->step_depth, block->depth - at.first_k);
+    at.is_last = at.first_k + at.depth == block->depth;
+    multiply_step(&at);
+  }
 }
