@@ -126,9 +126,7 @@ static void read_run(const study *whole, size_t run, const json_t *records, sect
   }
   json_decref(groups);
 
-  size_t untested = 0;
-  free(suspects_find(records, &untested));
-  part->untested_count += untested;
+  suspects_count(records, &part->sweep_count, &part->untested_count);
 }
 
 // Puts the same case of different runs side by side.

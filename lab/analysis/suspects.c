@@ -61,7 +61,7 @@ static int by_size(const void *left, const void *right) {
 
 typedef struct search {
   suspect *found;
-  size_t count, capacity;
+  size_t count, capacity, sweep_count;
   json_t *seen; // the keys of suspects that are found or already tested
 } search;
 
@@ -87,6 +87,8 @@ static void consider(search *state, suspect candidate, double time_ratio) {
 
 static void search_sweep(search *state, const json_t *records, const char *axis_name) {
   const size_t count = json_array_size(records);
+  if (count < 2) return;
+  state->sweep_count++;
   point *points = allocate(count, sizeof *points);
   for (size_t i = 0; i < count; i++) {
     const json_t *record = json_array_get(records, i);
@@ -127,7 +129,7 @@ static void search_axis(search *state, const json_t *records, const workload *wo
   json_decref(sweeps);
 }
 
-suspect *suspects_find(const json_t *records, size_t *count) {
+static search search_all(const json_t *records) {
   search state = {.seen = json_object()};
   for (size_t i = 0; i < json_array_size(records); i++) {
     const json_t *record = json_array_get(records, i), *confirm = json_object_get(record, "confirm");
@@ -138,8 +140,20 @@ suspect *suspects_find(const json_t *records, size_t *count) {
     for (const axis *swept = work->axes; swept->name; swept++)
       if (swept->is_size) search_axis(&state, records, work, swept);
   json_decref(state.seen);
+  return state;
+}
+
+suspect *suspects_find(const json_t *records, size_t *count) {
+  const search state = search_all(records);
   *count = state.count;
   return state.found;
+}
+
+void suspects_count(const json_t *records, size_t *sweep_count, size_t *untested_count) {
+  const search state = search_all(records);
+  *sweep_count += state.sweep_count;
+  *untested_count += state.count;
+  free(state.found);
 }
 
 static double loss_of_pair(const suspect *which, double time_ms, double against_ms) {

@@ -30,6 +30,9 @@ typedef enum verdict { VERDICT_OPEN, VERDICT_CONFIRMED, VERDICT_CLEARED, VERDICT
 // in the same array has already tested are left out.
 suspect *suspects_find(const json_t *records, size_t *count);
 
+// Adds to the counts of the sweeps of two sizes or more, and of the suspects that suspects_find would give.
+void suspects_count(const json_t *records, size_t *sweep_count, size_t *untested_count);
+
 // The verdict on all the pairs so far: times of one call at the slow size and at the other.
 verdict suspect_judge(const suspect *which, const double *times_ms, const double *against_ms, size_t pairs);
 

@@ -93,7 +93,9 @@ static layout *share_of(const builder *build, selection *chosen, const char *nam
     return is_setting || strcmp(name, "dtype") == 0 ? &chosen->by_panel : &chosen->along_x;
   if (strcmp(name, build->x) == 0 || axes_are_tied(chosen->places, name, build->x)) return &chosen->along_x;
   if (is_setting || field_is(build->plot, "series", name)) return &chosen->by_series;
-  if (!build->x[0] || (!build->x_is_number && follows_from(chosen->places, build->x, name))) return &chosen->along_x;
+  if (!build->x[0] ||
+      (build->made.shown->shape == SHAPE_CURVE && !build->x_is_number && follows_from(chosen->places, build->x, name)))
+    return &chosen->along_x;
   // A lone implementation leaves room in the panel for the values of one option.
   const bool has_room = json_object_size(chosen->part->impls) == 1 && !json_object_get(build->plot, "series") &&
                         json_object_size(chosen->by_series.varying) == 0;
@@ -249,7 +251,9 @@ static void add_selection(builder *build, selection *chosen) {
   }
 
   text_buffer *subtitle = &build->made.subtitle;
-  text_printf(subtitle, "%s%s: ", subtitle->length ? "; " : "", chosen->part->workload_name);
+  if (subtitle->length > 0) text_add(subtitle, "; ");
+  if (build->several_sections || strcmp(chosen->part->experiment, chosen->part->workload_name) != 0)
+    text_printf(subtitle, "%s: ", chosen->part->workload_name);
   if (build->x[0]) json_object_del(chosen->axes.fixed, build->x);
   add_values(subtitle, chosen->axes.fixed);
 }
@@ -290,11 +294,19 @@ static void apply_unit(figure *made) {
   text_printf(&made->y_label, " (%s)", unit->name);
 }
 
+static const char *spelled_out(const char *axis_name) {
+  static const char *const names[][2] = {
+      {"seq", "sequence length"}, {"kv_seq", "number of keys"}, {"pad_to", "padded size"}, {"expr", "expression"}};
+  for (size_t i = 0; i < COUNT_OF(names); i++)
+    if (strcmp(axis_name, names[i][0]) == 0) return names[i][1];
+  return axis_name;
+}
+
 static void write_labels(builder *build, const selection *chosen, size_t count) {
   figure *made = &build->made;
   const bool is_roofline = made->shown->shape == SHAPE_ROOFLINE;
   const char *x_label = count ? field_text(chosen[0].axes.varying, build->x) : "";
-  add_axis_name(&made->x_label, is_roofline ? "FLOP per byte" : x_label[0] ? x_label : build->x);
+  add_axis_name(&made->x_label, is_roofline ? "FLOP per byte" : spelled_out(x_label[0] ? x_label : build->x));
 
   text_add(&made->y_label, made->shown->label);
   if (made->shown->yardstick_word && count > 0) {
@@ -325,7 +337,8 @@ figure figure_create(const study *whole, const section *const *sections, size_t 
   *made = (figure){metric_find(field_text(plot, "y")), .panels = json_object(), .series_labels = json_object(),
                    .categories = json_object(), .rows = json_object()};
   const bool is_roofline = made->shown->shape == SHAPE_ROOFLINE;
-  build.x_is_number = is_roofline || (build.x[0] && !field_is(plot, "style", "bars"));
+  build.x_is_number =
+      is_roofline || (build.x[0] && made->shown->shape == SHAPE_CURVE && !field_is(plot, "style", "bars"));
 
   selection *chosen = allocate(section_count, sizeof *chosen);
   size_t count = 0;

@@ -14,7 +14,7 @@
 #include <string.h>
 
 // Past these, sentences stop being quicker to read than the tables, which have everything.
-enum { MOST_IMPLS = 16, MOST_LOSSES = 3, MOST_PADDING_TRIALS = 8 };
+enum { MOST_IMPLS = 16, MOST_LOSSES = 3 };
 
 // A ceiling is itself a measurement, and a few percent of noise is no news.
 static const double BEYOND_CEILING = 1.05;
@@ -146,12 +146,6 @@ static void say_losses(writer *out, const char *impl, bool cliffs) {
 static void say_cliffs(writer *out, const char *impl) { say_losses(out, impl, true); }
 static void say_steps(writer *out, const char *impl) { say_losses(out, impl, false); }
 
-static bool sweeps_a_size(const section *part) {
-  for (const axis *which = part->work ? part->work->axes : NULL; which && which->name; which++)
-    if (which->is_size && json_object_get(part->axes.varying, which->name)) return true;
-  return false;
-}
-
 static void say_open_suspects(writer *out) {
   size_t cliffs = 0, undecided = 0, i;
   json_t *record;
@@ -160,7 +154,7 @@ static void say_open_suspects(writer *out) {
     undecided += field_is(json_object_get(record, "confirm"), "verdict", "undecided");
   }
   const size_t untested = out->part->untested_count;
-  if (cliffs == 0 && untested == 0 && sweeps_a_size(out->part)) {
+  if (cliffs == 0 && untested == 0 && out->part->sweep_count > 0) {
     text_add(&out->text, "No cliff was confirmed among the sizes that were measured");
     end_sentence(out);
   }
@@ -234,35 +228,40 @@ static void say_trend(writer *out, const char *impl) {
   }
 }
 
-static void say_padding_trial(writer *out, const padding_trial *trial) {
-  const json_t *place = trial->measured->place;
-  text_printf(&out->text, "Padding to %g %s pays for %s: it is %s times as fast as unpadded",
-              field_number(place, "pad_to"), field_is(place, "padding", "per_call") ? "in each call" : "ahead of time",
-              trial->padded->impl, word_number(trial->speedup).text);
-  layout others = {.varying = json_copy(out->part->axes.varying)};
-  json_object_del(others.varying, "padding");
-  add_place(&out->text, " (", &others, place, "pad_to", ")");
-  layout_free(&others);
+static void say_padding_of_kind(writer *out, const char *impl, const padding_trial *trials, size_t count,
+                                bool per_call) {
+  size_t tried = 0, costing = 0;
+  tally gains = {0};
+  for (const padding_trial *trial = trials; trial < trials + count; trial++) {
+    if (strcmp(trial->padded->impl, impl) != 0 || field_is(trial->measured->place, "padding", "per_call") != per_call)
+      continue;
+    tried++;
+    costing += strcmp(trial->verdict, "costs") == 0;
+    if (strcmp(trial->verdict, "pays") == 0) tally_add(&gains, trial->speedup, trial->measured);
+  }
+  if (tried == 0) return;
+  text_printf(&out->text, "Padding %s %s for %s", per_call ? "in each call" : "ahead of time",
+              gains.count ? "pays" : "does not pay", impl);
+  if (gains.count > 0) {
+    text_printf(&out->text, " in %zu of %zu case%s, at best by %s", gains.count, tried, plural(tried),
+                word_speedup(gains.most).text);
+    add_place(&out->text, " (", &out->part->axes, gains.most_at->place, "padding", ")");
+  }
+  if (costing > 0)
+    text_printf(&out->text, "; it costs time in %zu of %zu", costing, tried);
+  else if (gains.count == 0)
+    text_add(&out->text, ": it makes no clear difference");
   end_sentence(out);
 }
 
 static void say_padding(writer *out, const char *impl) {
-  size_t count = 0, tried = 0, paying = 0, costing = 0;
+  size_t count = 0;
   padding_trial *trials = padding_trials(out->part, &count);
-  for (size_t i = 0; i < count; i++) {
-    if (strcmp(trials[i].padded->impl, impl) != 0) continue;
-    tried++;
-    costing += strcmp(trials[i].verdict, "costs") == 0;
-    if (strcmp(trials[i].verdict, "pays") == 0 && paying++ < MOST_PADDING_TRIALS) say_padding_trial(out, &trials[i]);
+  if (count > 0) {
+    say_padding_of_kind(out, impl, trials, count, false);
+    say_padding_of_kind(out, impl, trials, count, true);
   }
   free(trials);
-  if (tried == paying && paying <= MOST_PADDING_TRIALS) return;
-  if (paying == 0)
-    text_printf(&out->text, "Padding does not pay for %s: of %zu padded case%s, ", impl, tried, plural(tried));
-  else
-    text_printf(&out->text, "Of %s's %zu padded cases, %zu ran faster than unpadded, ", impl, tried, paying);
-  text_printf(&out->text, "%zu ran slower and %zu showed no clear difference", costing, tried - paying - costing);
-  end_sentence(out);
 }
 
 static void say_roofline(writer *out, const char *impl, const char *bound) {
@@ -286,11 +285,9 @@ static void say_roofline(writer *out, const char *impl, const char *bound) {
 static void say_caveats(writer *out) {
   size_t apart = 0;
   double tolerance = 1;
-  bool scaled = false;
   for (const measured_case *at = out->part->cases; at < out->part->cases + out->part->case_count; at++) {
     apart += at->result_count > 1 && json_is_false(json_object_get(at->results[0].record, "interleaved"));
     tolerance = fmax(tolerance, field_number(at->results[0].record, "tolerance"));
-    scaled = scaled || json_is_true(json_object_get(stored_run_experiment(at->run, out->part->experiment), "scaled"));
   }
   if (apart > 0) {
     text_printf(&out->text,
@@ -301,10 +298,6 @@ static void say_caveats(writer *out) {
   }
   if (tolerance > 1) {
     text_printf(&out->text, "Answers were checked against %g times the usual error bounds", tolerance);
-    end_sentence(out);
-  }
-  if (scaled) {
-    text_add(&out->text, "The sizes are scaled down for a CPU; --full runs them as they are for a GPU");
     end_sentence(out);
   }
 }
@@ -334,7 +327,15 @@ json_t *section_findings(const study *whole, const section *part) {
   return out.sentences;
 }
 
-void add_record_counts(text_buffer *text, const study *whole) {
+static bool is_scaled(const study *whole) {
+  for (const section *part = whole->sections; part < whole->sections + whole->section_count; part++)
+    for (size_t i = 0; i < whole->run_count; i++)
+      if (json_is_true(json_object_get(stored_run_experiment(&whole->runs[i], part->experiment), "scaled")))
+        return true;
+  return false;
+}
+
+void add_study_summary(text_buffer *text, const study *whole) {
   size_t total = 0;
   const char *status, *separator = ": ";
   json_t *count;
@@ -347,6 +348,7 @@ void add_record_counts(text_buffer *text, const study *whole) {
     separator = ", ";
   }
   text_add_char(text, '.');
+  if (is_scaled(whole)) text_add(text, " The sizes are scaled down for a CPU; --full runs those meant for a GPU.");
 }
 
 void add_section_scope(text_buffer *text, const section *part) {

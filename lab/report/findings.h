@@ -8,8 +8,8 @@
 // A new array of sentences, the gravest first.
 json_t *section_findings(const study *whole, const section *part);
 
-// "24 records: 22 ok, 2 unsupported."
-void add_record_counts(text_buffer *text, const study *whole);
+// "24 records: 22 ok, 2 unsupported.", and whether the sizes were scaled.
+void add_study_summary(text_buffer *text, const study *whole);
 
 // "cpu, f32, heads 12, over seq and head dim"
 void add_section_scope(text_buffer *text, const section *part);

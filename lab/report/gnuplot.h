@@ -14,10 +14,11 @@ typedef struct panel {
   const figure_point *points;
   size_t point_count;
   size_t width_characters; // roughly how much text fits across it
+  json_t *categories;      // those of the figure that have a point here; gnuplot_panel works them out
 } panel;
 
 // Its axes, its data and its plot command.
-void gnuplot_panel(text_buffer *script, const panel *shown);
+void gnuplot_panel(text_buffer *script, panel shown);
 bool panel_shows_ceiling(const panel *shown);
 
 // A string constant that gnuplot shows as it stands, broken into lines of about `width` characters. Gives how many.
@@ -30,7 +31,7 @@ void gnuplot_line_style(text_buffer *script, const figure_series *series);
 void gnuplot_point_style(text_buffer *script, const figure_series *series, double size);
 void gnuplot_fill_style(text_buffer *script, const figure_series *series);
 
-#define GNUPLOT_CEILING_STYLE "lc rgb '#666666' lw 2 dt (3,4)"
+#define GNUPLOT_CEILING_STYLE "lc rgb '#666666' lw 2 dt (6,8)"
 #define GNUPLOT_CLIFF_STYLE "lc rgb 'black' lw 2 pt 6 ps 3.4"
 #define GNUPLOT_STEP_STYLE "lc rgb 'black' lw 2 pt 4 ps 3"
 

@@ -12,20 +12,21 @@ enum { PAGE_WIDTH = 1440, MARGIN = 24, LINE_HEIGHT = 30, CHARACTER_WIDTH = 11, S
 enum { PAGE_CHARACTERS = (PAGE_WIDTH - 2 * MARGIN) / CHARACTER_WIDTH, MOST_LINES = 4 };
 
 // Okabe and Ito's palette without its faint yellow, then some of Paul Tol's: both are made for colour-blind readers.
-static const char *const COLOURS[] = {"#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9",
-                                      "#000000", "#882255", "#999933", "#332288", "#44AA99", "#888888"};
+static const char *const COLOURS[] = {"#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#882255",
+                                      "#56B4E9", "#999933", "#332288", "#888888", "#44AA99", "#000000"};
 
 const char *series_colour(const figure_series *series) { return COLOURS[series->colour % COUNT_OF(COLOURS)]; }
 
 void gnuplot_line_style(text_buffer *script, const figure_series *series) {
-  static const char *const dashes[] = {"solid", "(8,4)", "(2,3)", "(8,3,2,3)", "(14,4)"};
+  static const char *const dashes[] = {"solid", "(18,10)", "(4,8)", "(22,8,4,8)", "(40,10)"};
   text_printf(script, " lc rgb '%s' lw 2.5 dt %s", series_colour(series), dashes[series->variant % COUNT_OF(dashes)]);
 }
 
 // The shape differs with the colour too, for a page printed in grey.
 void gnuplot_point_style(text_buffer *script, const figure_series *series, double size) {
   static const int shapes[] = {7, 5, 9, 13, 11, 15}; // disc, square, triangle, diamond, triangle down, pentagon
-  text_printf(script, " pt %d ps %g", shapes[(series->colour + series->variant) % COUNT_OF(shapes)], size);
+  const int hollow = (int)(series->variant % 2);     // each has its outline just before it
+  text_printf(script, " pt %d ps %g", shapes[(series->colour + series->variant) % COUNT_OF(shapes)] - hollow, size);
 }
 
 void gnuplot_fill_style(text_buffer *script, const figure_series *series) {
@@ -146,7 +147,7 @@ static void add_legend(header *top, const figure *drawn, const panel *panels, si
 
   bool ceiling = false, cliff = false, step = false;
   for (size_t i = 0; i < panel_count; i++) ceiling = ceiling || panel_shows_ceiling(&panels[i]);
-  for (size_t i = 0; drawn->style != STYLE_BARS && i < drawn->point_count; i++) {
+  for (size_t i = 0; i < drawn->point_count; i++) {
     cliff = cliff || drawn->points[i].cliff_loss > 0;
     step = step || (drawn->points[i].step_loss > 0 && !(drawn->points[i].cliff_loss > 0));
   }
@@ -186,7 +187,7 @@ static header make_header(const figure *drawn, const panel *panels, size_t panel
 }
 
 static size_t column_count(const figure *drawn, size_t panel_count) {
-  if (panel_count <= 1) return 1;
+  if (panel_count <= 1 || json_object_size(drawn->categories) > 12) return 1;
   const bool needs_width = json_object_size(drawn->rows) > 0 || json_object_size(drawn->categories) > 2;
   return panel_count == 2 || panel_count == 4 || needs_width ? 2 : 3;
 }
@@ -197,14 +198,14 @@ static const char AFTER_HEADER[] = "unset key\nunset border\nunset tics\nplot [0
                                    "set border 3 lc rgb '#444444'\n"
                                    "set xtics nomirror out scale 0.6, 0\nset ytics nomirror out scale 0.6, 0\n"
                                    "set grid ytics back lt 1 lc rgb '#e4e4e4' lw 1\n"
-                                   "set errorbars 1.5\n";
+                                   "set errorbars 1.5\nset pointintervalbox 0\n";
 
 void gnuplot_figure(text_buffer *script, const figure *drawn) {
   panel panels[MOST_PANELS] = {{0}};
   const size_t count = json_object_size(drawn->panels), columns = column_count(drawn, count);
   for (size_t i = 0; i < drawn->point_count; i++) {
     panel *its = &panels[drawn->points[i].panel];
-    if (its->point_count++ == 0) *its = (panel){drawn, &drawn->points[i], 1, PAGE_CHARACTERS / columns - 8};
+    if (its->point_count++ == 0) *its = (panel){drawn, &drawn->points[i], 1, PAGE_CHARACTERS / columns - 8, NULL};
   }
   header top = make_header(drawn, panels, count);
   const size_t row_count = json_object_size(drawn->rows);
@@ -225,7 +226,7 @@ void gnuplot_figure(text_buffer *script, const figure *drawn) {
                 panel_height, 0.99 * (double)(i % columns) / (double)columns, top.y + (i / columns + 1) * panel_height);
     gnuplot_string(script, title, panels[i].width_characters, false);
     text_add(script, " offset 0, -0.5\n");
-    gnuplot_panel(script, &panels[i]);
+    gnuplot_panel(script, panels[i]);
   }
   text_add(script, "unset multiplot\n");
 }

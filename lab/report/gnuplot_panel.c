@@ -6,6 +6,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 // With more than these, labels would run into each other.
 enum { MOST_SIZE_TICS = 12, MOST_CLIFF_LABELS = 6 };
@@ -57,17 +58,21 @@ static roof roof_of(const panel *shown) {
   return top;
 }
 
-static void add_named_tics(text_buffer *script, char axis_name, json_t *labels, size_t width) {
+// Gives the lines that the tallest label takes.
+static size_t add_named_tics(text_buffer *script, char axis_name, json_t *labels, size_t width) {
+  size_t most_lines = 1;
   const char *label, *separator = "";
   json_t *index;
   text_printf(script, "set %ctics norotate (", axis_name);
   json_object_foreach (labels, label, index) {
     text_add(script, separator);
-    gnuplot_string(script, label, width, true);
+    const size_t lines = gnuplot_string(script, label, width, true);
+    if (lines > most_lines) most_lines = lines;
     text_printf(script, " %" JSON_INTEGER_FORMAT, json_integer_value(index));
     separator = ", ";
   }
   text_add(script, ")\n");
+  return most_lines;
 }
 
 // At 1, 2 and 5 of each decade, or more sparsely if there are many. gnuplot's own can leave a short range with none.
@@ -109,7 +114,7 @@ static bool add_size_tics(text_buffer *script, const panel *shown, range span) {
 
 static range set_x_axis(text_buffer *script, const panel *shown) {
   const figure *drawn = shown->drawn;
-  const size_t category_count = json_object_size(drawn->categories);
+  const size_t category_count = json_object_size(shown->categories);
   range span = EMPTY;
   for (size_t i = 0; i < shown->point_count; i++) widen(&span, shown->points[i].x);
   if (is_roofline(shown) && panel_shows_ceiling(shown)) { // the slopes and the ridge have to be in view
@@ -120,16 +125,18 @@ static range set_x_axis(text_buffer *script, const panel *shown) {
   span = category_count ? (range){-0.6, (double)category_count - 0.4} : padded(span, 0.04, drawn->log_x);
   text_printf(script, "set xrange [%.10g:%.10g]\n%s logscale x\n", span.low, span.high, drawn->log_x ? "set" : "unset");
 
+  size_t lines = 1;
   const size_t room = category_count ? shown->width_characters / category_count : 0;
   if (category_count)
-    add_named_tics(script, 'x', drawn->categories, room > 6 ? room - 1 : 6);
+    lines = add_named_tics(script, 'x', shown->categories, room > 7 ? room - 1 : 7);
   else if (is_roofline(shown))
     add_log_tics(script, 'x', span);
   else if (!add_size_tics(script, shown, span))
     text_add(script, "set xtics autofreq\n");
-  text_add(script, "set xlabel ");
+  // gnuplot allows for tics of one line only.
+  text_printf(script, "set bmargin %zu.2\nset xlabel ", lines + 1 + (drawn->x_label.length > 0));
   gnuplot_string(script, text_string(&drawn->x_label), shown->width_characters, false);
-  text_add_char(script, '\n');
+  text_printf(script, " offset 0, %g\n", 1.3 - (double)lines);
   return span;
 }
 
@@ -170,28 +177,29 @@ static size_t series_length(const panel *shown, const figure_point *first) {
   return (size_t)(next - first);
 }
 
-static size_t count_series(const panel *shown) {
+// 0 unless the style is bars.
+static double bar_width(const panel *shown) {
+  if (shown->drawn->style != STYLE_BARS) return 0;
   size_t count = 0;
   for (size_t at = 0; at < shown->point_count; at += series_length(shown, &shown->points[at])) count++;
-  return count;
+  return BARS_WIDTH / (double)count;
 }
 
 // Adds one series' data to the script, and its clauses to the layers of the plot command: bands go behind all lines.
 static void add_series(text_buffer *script, text_buffer *behind, text_buffer *front, const panel *shown,
-                       const figure_point *points, size_t position) {
+                       const figure_point *points) {
   const figure *drawn = shown->drawn;
   const figure_series *series = &drawn->series[points->series];
   const size_t count = series_length(shown, points), id = points->series;
-  const double bar_width = drawn->style == STYLE_BARS ? BARS_WIDTH / (double)count_series(shown) : 0;
-  const double shift = bar_width > 0 ? bar_width * ((double)position + 0.5) - BARS_WIDTH / 2 : 0;
+
   text_printf(script, "$series%zu << END\n", id);
   for (const figure_point *point = points; point < points + count; point++)
-    text_printf(script, "%.10g %.6g %.6g %.6g\n", point->x + shift, point->y.value, point->y.low, point->y.high);
+    text_printf(script, "%.10g %.6g %.6g %.6g\n", point->x, point->y.value, point->y.low, point->y.high);
   text_add(script, "END\n");
 
   const bool has_noise = drawn->shown->interval != NULL;
   if (drawn->style == STYLE_BARS) {
-    text_printf(behind, "$series%zu using 1:2:(%g) with boxes", id, 0.9 * bar_width);
+    text_printf(behind, "$series%zu using 1:2:(%g) with boxes", id, 0.9 * bar_width(shown));
     gnuplot_fill_style(behind, series);
     text_add(behind, ", ");
     if (has_noise) text_printf(front, "$series%zu with yerrorbars lc rgb '#222222' lw 1.5 pt -1, ", id);
@@ -234,7 +242,7 @@ static void add_ceiling(text_buffer *script, text_buffer *behind, const panel *s
     const double x = longest[i].x, ceiling = longest[i].ceiling;
     if (!(ceiling > 0)) continue;
     if (shown->drawn->style == STYLE_BARS)
-      text_printf(script, "%g %g\n%g %g\n\n", x - 0.45, ceiling, x + 0.45, ceiling);
+      text_printf(script, "%g %g\n%g %g\n\n", round(x) - 0.45, ceiling, round(x) + 0.45, ceiling);
     else
       text_printf(script, "%.10g %g\n", x, ceiling);
   }
@@ -249,28 +257,60 @@ static void mark_losses(text_buffer *script, const panel *shown) {
     const bool is_cliff = point->cliff_loss > 0;
     if (!is_cliff && !(point->step_loss > 0)) continue;
     text_add(script, "set label '");
-    if (is_cliff && cliffs <= MOST_CLIFF_LABELS)
+    if (is_cliff && cliffs <= MOST_CLIFF_LABELS && shown->drawn->style != STYLE_POINTS)
       text_printf(script, "%s slower", word_percent(point->cliff_loss - 1).text);
     text_printf(script, "' at %.10g, %g center front font ',12' offset 0, 1.2 point %s\n", point->x, point->y.value,
                 is_cliff ? GNUPLOT_CLIFF_STYLE : GNUPLOT_STEP_STYLE);
   }
 }
 
-void gnuplot_panel(text_buffer *script, const panel *shown) {
+// Gives each point the x at which it is drawn: categories that have no point here are closed up, and the bars of one
+// category stand side by side.
+static void place_points(panel *shown, figure_point *points) {
+  bool used[MOST_CATEGORIES] = {false};
+  double places[MOST_CATEGORIES] = {0};
+  for (size_t i = 0; i < shown->point_count; i++) used[(size_t)points[i].x] = true;
+  const char *label;
+  json_t *index;
+  json_object_foreach (shown->drawn->categories, label, index) {
+    const size_t place = json_object_size(shown->categories);
+    places[json_integer_value(index)] = (double)place;
+    if (used[json_integer_value(index)])
+      json_object_set_new_nocheck(shown->categories, label, json_integer((json_int_t)place));
+  }
+  const double width = bar_width(shown);
+  double shift = width > 0 ? (width - BARS_WIDTH) / 2 : 0;
+  for (size_t i = 0; i < shown->point_count; i++) {
+    if (i > 0 && points[i].series != points[i - 1].series) shift += width;
+    points[i].x = places[(size_t)points[i].x] + shift;
+  }
+}
+
+static void add_plot(text_buffer *script, const panel *shown) {
   const range x_span = set_x_axis(script, shown);
   set_y_axis(script, shown, x_span);
   text_buffer behind = {0}, front = {0};
-  for (size_t at = 0, position = 0; at < shown->point_count; at += series_length(shown, &shown->points[at]))
-    add_series(script, &behind, &front, shown, &shown->points[at], position++);
+  for (size_t at = 0; at < shown->point_count; at += series_length(shown, &shown->points[at]))
+    add_series(script, &behind, &front, shown, &shown->points[at]);
   if (panel_shows_ceiling(shown) && is_roofline(shown))
     add_roof(script, &behind, shown, x_span);
   else if (panel_shows_ceiling(shown))
     add_ceiling(script, &behind, shown);
   if (shown->drawn->shown->is_ratio) text_add(&behind, "1 with lines lc rgb '#444444' lw 1.5, ");
-  if (shown->drawn->style != STYLE_BARS) mark_losses(script, shown);
+  mark_losses(script, shown);
 
   text_add(&behind, text_string(&front));
   text_printf(script, "plot %.*s\nunset label\n", (int)behind.length - 2, behind.data); // without the last comma
   text_free(&behind);
   text_free(&front);
+}
+
+void gnuplot_panel(text_buffer *script, panel shown) {
+  figure_point *points = allocate(shown.point_count, sizeof *points);
+  shown.points = memcpy(points, shown.points, shown.point_count * sizeof *points);
+  shown.categories = json_object();
+  if (json_object_size(shown.drawn->categories) > 0) place_points(&shown, points);
+  add_plot(script, &shown);
+  json_decref(shown.categories);
+  free(points);
 }

@@ -66,7 +66,7 @@ static void write_machines(page *report) {
 static void write_findings(page *report, const json_t *findings) {
   const study *whole = report->whole;
   report->format->heading(report->out, 2, "Findings");
-  add_record_counts(&report->text, whole);
+  add_study_summary(&report->text, whole);
   write_machines(report);
   end_paragraph(report);
   if (whole->section_count > 1) write_table(report, overview_table(whole));

@@ -47,7 +47,7 @@ void report_print(const study *whole, FILE *stream) {
     table_free(&rows);
   }
   text_buffer counts = {0};
-  add_record_counts(&counts, whole);
+  add_study_summary(&counts, whole);
   print_line(stream, "", &counts);
   text_free(&counts);
   fflush(stream);
