@@ -97,10 +97,10 @@ if(ANYDIM_FUZZ)
   endforeach()
 endif()
 
-# lab/test_NAME.py and python/test_NAME.py: pytest, on the built command.
+# FOLDER/test_NAME.py: pytest, on the built command.
 if(TARGET anydim_command)
   find_program(ANYDIM_PYTEST NAMES pytest-3 pytest REQUIRED)
-  file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} lab/test_*.py python/test_*.py)
+  file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.py)
   foreach(source IN LISTS sources)
     string(REGEX REPLACE "/test_(.*)\\.py" ".\\1" name ${source})
     anydim_add_test(${name} ${ANYDIM_PYTEST} -q -rs -m "not torch and not slurm" ${CMAKE_CURRENT_SOURCE_DIR}/${source})
