@@ -19,6 +19,11 @@
 
 anydim_context *conf_context(conf_run *run);
 
+bool conf_on_gpu(const conf_run *run);
+
+/// Leaves the case out, and does not return, if the device is an emulator. For the few largest cases.
+void conf_skip_if_emulated(conf_run *run);
+
 /// The case's own stream, seeded by its name.
 ref_random *conf_random(conf_run *run);
 

@@ -34,6 +34,7 @@ typedef struct conf_options {
 typedef struct conf_result {
   char name[96];
   bool passed;
+  bool skipped;          ///< Too large for an emulator, and so neither passed nor failed.
   char reason[768];      ///< Why not.
   double share_of_bound; ///< The worst error over its bound: at most 1 in a case that passed.
   uint64_t digest;       ///< Of the bits of every output, with all NaNs alike.

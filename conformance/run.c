@@ -29,6 +29,19 @@ void conf_fail(conf_run *run, const char *format, ...) {
   longjmp(run->exit, 1);
 }
 
+static anydim_context_info context_info(const conf_run *run) {
+  anydim_context_info info = ANYDIM_CONTEXT_INFO_INIT;
+  anydim_context_query(run->context, &info);
+  return info;
+}
+
+bool conf_on_gpu(const conf_run *run) { return strcmp(context_info(run).device, "cpu") != 0; }
+
+void conf_skip_if_emulated(conf_run *run) {
+  run->result.skipped = context_info(run).emulated;
+  if (run->result.skipped) conf_fail(run, "too large for an emulator");
+}
+
 void conf_describe(conf_run *run, const char *format, ...) {
   va_list values;
   va_start(values, format);

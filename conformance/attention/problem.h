@@ -42,6 +42,7 @@ typedef struct attention_case {
   attention_gradients gradients;
   unsigned without_gradients; ///< GRAD_ flags.
   bool same_as_plain;         ///< Dense copies, cut to the longest of `kv_lengths`, must give the same bits.
+  bool too_large_to_emulate;
 } attention_case;
 
 #define WINDOW(left, right) ((const int64_t[]){left, right})

@@ -92,11 +92,15 @@ static bool is_chosen(const word_list *names, const conf_table *table) {
 static void run_table(anydim_context *context, const conf_table *table, tally *total) {
   anydim_context_info info = ANYDIM_CONTEXT_INFO_INIT;
   anydim_context_query(context, &info);
-  const int count = conf_case_count(table);
-  int passed = 0;
+  int count = 0, passed = 0;
   double worst = 0;
-  for (int i = 0; i < count; i++) {
+  for (int i = 0; i < conf_case_count(table); i++) {
     const conf_result result = conf_run_case(context, table, i, NULL);
+    if (result.skipped) {
+      printf("Skipped %s %s: %s\n", table->name, result.name, result.reason);
+      continue;
+    }
+    count++;
     if (!result.passed)
       printf("FAILED on %s, %s: %s %s: %s\n", info.device, info.isa, table->name, result.name, result.reason);
     passed += result.passed;
