@@ -23,6 +23,7 @@ endif()
 if(ANYDIM_SANITIZE)
   add_compile_options(-fsanitize=${ANYDIM_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
   add_link_options(-fsanitize=${ANYDIM_SANITIZE})
+  add_compile_definitions(ANYDIM_SANITIZED)
 endif()
 
 find_package(Threads REQUIRED)

@@ -11,14 +11,19 @@ typedef float vec __attribute__((vector_size(4 * VEC_LANES)));
 typedef int32_t ivec __attribute__((vector_size(4 * VEC_LANES))); ///< Also what a comparison gives: -1 or 0.
 typedef uint32_t uvec __attribute__((vector_size(4 * VEC_LANES)));
 
-/// For what must melt into its caller, so that constant arguments pick the code and arrays stay in registers.
+// INLINE is for what must melt into its caller, so that constant arguments pick the code and arrays stay in registers.
+// UNROLL goes before a loop with a constant count.
+#if defined(ANYDIM_SANITIZED)
+// Neither changes a result, and with a check on every access of every copy, a kernel would take minutes to compile.
+#define INLINE static inline
+#define UNROLL
+#elif defined(__clang__)
 #define INLINE static inline __attribute__((always_inline))
-
-/// Before a loop with a constant count.
-#ifdef __clang__
 #define UNROLL _Pragma("clang loop unroll(full)")
-#pragma clang diagnostic ignored "-Wpass-failed" // A sanitizer's checks can stop the unrolling, which is harmless.
+#pragma clang diagnostic ignored                                                                                       \
+    "-Wpass-failed" // A lower optimisation level can stop the unrolling, which is harmless.
 #else
+#define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 32")
 #endif
 
