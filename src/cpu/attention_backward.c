@@ -74,9 +74,9 @@ static void finish_chunk(void *data, int64_t index, int thread) {
 // queries are still in the cache for its next span.
 static void run_span(const schedule *s, int64_t index, void *scratch) {
   const ad_attention_problem *p = &s->pass.problem->forward;
-  const ad_range wave = piece(index / (s->threads * s->spans), s->threads, s->units);
-  const int64_t within = index - wave.first * s->spans;
-  const int64_t unit = wave.first + within % range_size(wave), span = within / range_size(wave);
+  const int64_t first = index / (s->threads * s->spans) * s->threads,
+                width = clamp_i64(s->units - first, 1, s->threads);
+  const int64_t within = index - first * s->spans, unit = first + within % width, span = within / width;
   _Atomic int64_t *steps = &s->steps[unit * s->spans + span];
   const ad_span_task task = {&s->pass, attention_unit(p, unit), piece(span, AD_SPAN_KEYS, p->keys),
                              span ? steps - 1 : NULL, steps};

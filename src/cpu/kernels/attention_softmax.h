@@ -51,20 +51,22 @@ INLINE vec shift_for(vec max) { return vec_keep(max != -INFINITY, max); }
 // Each takes three registers on its way.
 enum { EXPONENTIALS_AT_ONCE = VEC_REGISTERS == 32 ? 6 : 4 };
 
-/// x[i] = exp(x[i] * unit), for x <= 0, to 2e-7; exactly 1 at 0, and 0 for whatever would be subnormal, which is slow.
+/// x[i] = exp(x[i] * unit), for x <= 0, to 2e-7, and exactly 1 at 0. From 2^-100 down it is 0: such a weight counts for
+/// nothing beside the largest, which is 1, and its products would be subnormal, which some cores are very slow at.
 /// The vectors advance in step, since one alone is a chain of some 45 cycles that the core cannot see past.
 INLINE void exponentials(int count, vec x[], float unit) {
-  // Adding 1.5 * 2^23 rounds to a whole number n, and with 127 more the low bits are the exponent field of 2^n.
-  const vec rounder = vec_splat(0x1.8p23f + 127), rate = vec_splat(unit * LOG2_E);
-  // 2^f = 1 + f * (...), with the least relative error on -0.5..0.5.
-  static const float terms[] = {1.32647272e-3f, 9.67151265e-3f, 5.55073374e-2f, 2.40222421e-1f, 6.93146978e-1f, 1.0f};
+  // Adding 1.5 * 2^23 rounds to a whole number n. With 100 more, the low bits are the exponent field of 2^(n - 27),
+  // which is that of 0 at n = -100. The polynomial brings the 2^27 back.
+  const vec rounder = vec_splat(0x1.8p23f + 100), rate = vec_splat(unit * LOG2_E);
+  // 2^f, with the least relative error on -0.5..0.5.
+  static const float terms[] = {1.32647273e-3f, 9.67151277e-3f, 5.55073374e-2f, 2.40222421e-1f, 6.93146978e-1f, 1.0f};
   vec whole[8], fraction[8];
-  UNROLL for (int i = 0; i < count; i++) x[i] = vec_max(vec_splat(-127 / (unit * LOG2_E)), x[i]);
+  UNROLL for (int i = 0; i < count; i++) x[i] = vec_max(vec_splat(-100 / (unit * LOG2_E)), x[i]);
   UNROLL for (int i = 0; i < count; i++) whole[i] = vec_fma(x[i], rate, rounder);
   UNROLL for (int i = 0; i < count; i++) fraction[i] = vec_fma(x[i], rate, rounder - whole[i]);
-  UNROLL for (int i = 0; i < count; i++) x[i] = vec_splat(terms[0]);
+  UNROLL for (int i = 0; i < count; i++) x[i] = vec_splat(terms[0] * 0x1p27f);
   UNROLL for (int term = 1; term < COUNT_OF(terms); term++) {
-    UNROLL for (int i = 0; i < count; i++) x[i] = vec_fma(x[i], fraction[i], vec_splat(terms[term]));
+    UNROLL for (int i = 0; i < count; i++) x[i] = vec_fma(x[i], fraction[i], vec_splat(terms[term] * 0x1p27f));
   }
   UNROLL for (int i = 0; i < count; i++) x[i] *= (vec)((uvec)whole[i] << 23);
 }
