@@ -5,8 +5,9 @@
 #include <string.h>
 
 #include "anydim/tensor.h"
+#include "base/portable.h"
 
-static inline int64_t dtype_bytes(anydim_dtype dtype) {
+PORTABLE int64_t dtype_bytes(anydim_dtype dtype) {
   switch (dtype) {
   case ANYDIM_F32:
   case ANYDIM_I32: return 4;

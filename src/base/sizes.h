@@ -5,18 +5,20 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/portable.h"
+
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
 
 enum { AD_CACHE_LINE_BYTES = 64 };
 
-static inline int64_t min_i64(int64_t a, int64_t b) { return a < b ? a : b; }
-static inline int64_t max_i64(int64_t a, int64_t b) { return a > b ? a : b; }
-static inline int64_t clamp_i64(int64_t x, int64_t low, int64_t high) { return min_i64(max_i64(x, low), high); }
+PORTABLE int64_t min_i64(int64_t a, int64_t b) { return a < b ? a : b; }
+PORTABLE int64_t max_i64(int64_t a, int64_t b) { return a > b ? a : b; }
+PORTABLE int64_t clamp_i64(int64_t x, int64_t low, int64_t high) { return min_i64(max_i64(x, low), high); }
 
 // For x >= 0.
-static inline int64_t divide_up(int64_t x, int64_t step) { return x / step + (x % step != 0); }
-static inline int64_t round_up(int64_t x, int64_t step) { return divide_up(x, step) * step; }
-static inline int64_t round_down(int64_t x, int64_t step) { return x - x % step; }
+PORTABLE int64_t divide_up(int64_t x, int64_t step) { return x / step + (x % step != 0); }
+PORTABLE int64_t round_up(int64_t x, int64_t step) { return divide_up(x, step) * step; }
+PORTABLE int64_t round_down(int64_t x, int64_t step) { return x - x % step; }
 
 // These stop at the ends of int64_t, so a size that overflows stays too large to allocate.
 static inline int64_t saturating_add(int64_t a, int64_t b) {
@@ -46,7 +48,7 @@ static inline void *ad_arena_take(ad_arena *arena, int64_t count, size_t element
 }
 
 static inline float *ad_arena_floats(ad_arena *arena, int64_t count) {
-  return ad_arena_take(arena, count, sizeof(float));
+  return (float *)ad_arena_take(arena, count, sizeof(float));
 }
 
 #endif

@@ -1,0 +1,38 @@
+// Single elements of any dtype, to and from f32, in device code.
+#ifndef AD_GPU_TILE_ELEMENTS_H
+#define AD_GPU_TILE_ELEMENTS_H
+
+#include "base/dtype.h"
+#include "gpu/tile/ptx.h"
+
+/// For f16 and bf16.
+DEVICE float widen_half(anydim_dtype dtype, uint16_t half) {
+  return dtype == ANYDIM_F16 ? widen_f16(half) : float_of_bits((uint32_t)half << 16);
+}
+
+DEVICE uint32_t pack_halves(anydim_dtype dtype, float low, float high) {
+  return dtype == ANYDIM_F16 ? pack_f16(low, high) : pack_bf16(low, high);
+}
+
+/// A bool gives 0 or 1.
+DEVICE float global_load_element(anydim_dtype dtype, const void *from) {
+  if (dtype == ANYDIM_F32) return float_of_bits(global_load_32(from));
+  if (dtype == ANYDIM_BOOL) return global_load_8(from) ? 1.0f : 0.0f;
+  return widen_half(dtype, global_load_16(from));
+}
+
+/// For the three float dtypes.
+DEVICE void global_store_element(anydim_dtype dtype, void *to, float x) {
+  if (dtype == ANYDIM_F32) {
+    global_store_32(to, bits_of_float(x));
+  } else {
+    global_store_16(to, (uint16_t)pack_halves(dtype, x, 0));
+  }
+}
+
+DEVICE float global_load_float(const void *from) { return float_of_bits(global_load_32(from)); }
+DEVICE void global_store_float(void *to, float x) { global_store_32(to, bits_of_float(x)); }
+DEVICE float shared_load_float(const void *from) { return float_of_bits(shared_load_32(from)); }
+DEVICE void shared_store_float(void *to, float x) { shared_store_32(to, bits_of_float(x)); }
+
+#endif

@@ -1,0 +1,109 @@
+// A matrix in global memory, of any strides and alignment, and how to read 16 bytes of a row at once.
+#ifndef AD_GPU_TILE_MATRIX_H
+#define AD_GPU_TILE_MATRIX_H
+
+#include "base/sizes.h"
+#include "gpu/tile/elements.h"
+#include "gpu/tile/shared_tile.h"
+
+typedef struct {
+  char *data;
+  anydim_dtype dtype;
+  int64_t rows, columns;
+  int64_t row_bytes, column_bytes; ///< The strides.
+  /// Two axes may be folded into the rows, of which there are then fewer than 2^31: row r is at
+  /// r / fold * row_bytes + r % fold * fold_bytes.
+  int fold;
+  int64_t fold_bytes;
+} global_matrix;
+
+/// The strides count elements.
+DEVICE global_matrix matrix_at(void *data, anydim_dtype dtype, int64_t rows, int64_t columns, int64_t row_stride,
+                               int64_t column_stride) {
+  const int64_t bytes = dtype_bytes(dtype);
+  const global_matrix matrix = {(char *)data, dtype, rows, columns, row_stride * bytes, column_stride * bytes, 1, 0};
+  return matrix;
+}
+
+DEVICE char *matrix_row(const global_matrix *matrix, int64_t row) {
+  if (matrix->fold == 1) return matrix->data + row * matrix->row_bytes;
+  const unsigned outer = (unsigned)row / (unsigned)matrix->fold, inner = (unsigned)row % (unsigned)matrix->fold;
+  return matrix->data + outer * matrix->row_bytes + inner * matrix->fold_bytes;
+}
+
+/// Whether each row is dense and starts on a chunk's boundary.
+DEVICE bool matrix_is_aligned(const global_matrix *matrix) {
+  const uint64_t starts = (uintptr_t)matrix->data | (uint64_t)matrix->row_bytes | (uint64_t)matrix->fold_bytes;
+  return matrix->column_bytes == dtype_bytes(matrix->dtype) && starts % CHUNK_BYTES == 0;
+}
+
+/// How many of `most` places, from `first` on, come before `end`.
+DEVICE int count_before(int64_t end, int64_t first, int most) { return (int)clamp_i64(end - first, 0, most); }
+
+// Eight halves that are not aligned lie within two chunks that are. Those are loaded whole and shifted, except where
+// that would reach outside the matrix. Asking and receiving are apart so that several loads can be under way.
+
+enum { CHUNK_HALVES = CHUNK_BYTES / 2 };
+
+/// The addresses within which whole chunks may be loaded.
+typedef struct {
+  uintptr_t first, end;
+} readable_span;
+
+DEVICE readable_span readable_span_of(const global_matrix *matrix) {
+  const int64_t outer_rows = matrix->fold == 1 ? matrix->rows : (unsigned)matrix->rows / (unsigned)matrix->fold;
+  const int64_t outer = (outer_rows - 1) * matrix->row_bytes, inner = (matrix->fold - 1) * matrix->fold_bytes;
+  const uintptr_t data = (uintptr_t)matrix->data;
+  const readable_span span = {data + (uintptr_t)(min_i64(outer, 0) + min_i64(inner, 0)),
+                              data + (uintptr_t)(max_i64(outer, 0) + max_i64(inner, 0) + 2 * matrix->columns)};
+  const readable_span none = {0, 0};
+  return matrix->column_bytes == 2 ? span : none;
+}
+
+typedef struct {
+  const char *from;
+  int count; ///< Of the eight, how many are in the matrix.
+  bool is_loaded;
+  bits128 low, high;
+} halves_request;
+
+DEVICE halves_request request_halves(const global_matrix *matrix, readable_span span, int64_t row, int64_t column) {
+  const char *from = matrix_row(matrix, row) + column * matrix->column_bytes;
+  const int count = row < matrix->rows ? count_before(matrix->columns, column, CHUNK_HALVES) : 0;
+  const int skew = (int)((uintptr_t)from % CHUNK_BYTES);
+  const bool straddles = skew + 2 * count > CHUNK_BYTES;
+  const uintptr_t first = (uintptr_t)(from - skew), end = first + (straddles ? 2 * CHUNK_BYTES : CHUNK_BYTES);
+  halves_request request = {from, count, count > 0 && first >= span.first && end <= span.end, {{0}}, {{0}}};
+  if (request.is_loaded) request.low = global_load_128(from - skew);
+  if (request.is_loaded && straddles) request.high = global_load_128(from - skew + CHUNK_BYTES);
+  return request;
+}
+
+DEVICE bits128 gather_halves(const char *from, int64_t stride_bytes, int count) {
+  bits128 halves = {{0}};
+  UNROLL for (int i = 0; i < CHUNK_HALVES; i++) {
+    if (i < count) halves.words[i / 2] |= (uint32_t)global_load_16(from + i * stride_bytes) << i % 2 * 16;
+  }
+  return halves;
+}
+
+/// Those outside the matrix are 0.
+DEVICE bits128 receive_halves(const global_matrix *matrix, const halves_request *request) {
+  if (!request->is_loaded && request->count > 0)
+    return gather_halves(request->from, matrix->column_bytes, request->count);
+
+  // Registers cannot be indexed, so the shift is made of one by 8 bytes, one by 4 and one by 2.
+  const unsigned skew = (unsigned)((uintptr_t)request->from % CHUNK_BYTES);
+  uint32_t words[8];
+  UNROLL for (int i = 0; i < 8; i++) words[i] = i < 4 ? request->low.words[i % 4] : request->high.words[i % 4];
+  UNROLL for (int i = 0; i < 6; i++) words[i] = skew & 8 ? words[i + 2] : words[i];
+  UNROLL for (int i = 0; i < 5; i++) words[i] = skew & 4 ? words[i + 1] : words[i];
+  bits128 halves;
+  UNROLL for (int i = 0; i < 4; i++) {
+    const uint32_t pair = (uint32_t)(((uint64_t)words[i + 1] << 32 | words[i]) >> (skew & 2) * 8);
+    halves.words[i] = request->count > 2 * i + 1 ? pair : request->count > 2 * i ? pair & 0xffff : 0;
+  }
+  return halves;
+}
+
+#endif

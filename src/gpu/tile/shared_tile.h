@@ -1,0 +1,54 @@
+// A matrix in shared memory, swizzled so that both its rows and its columns can be read without bank conflicts.
+#ifndef AD_GPU_TILE_SHARED_TILE_H
+#define AD_GPU_TILE_SHARED_TILE_H
+
+#include "base/dtype.h"
+#include "gpu/tile/ptx.h"
+
+enum {
+  FRAGMENT = 16,         ///< The rows, and the columns, of what a warp multiplies at once.
+  CHUNK_BYTES = 16,      ///< The widest access. A chunk stays in one piece.
+  BANK_LINE_BYTES = 128, ///< Shared memory's 32 banks of 4 bytes.
+};
+
+typedef struct {
+  char *base; ///< A multiple of 128 bytes into shared memory.
+  anydim_dtype dtype;
+  int columns; ///< A power of two, from 16.
+} shared_tile;
+
+DEVICE shared_tile tile_at(char *base, anydim_dtype dtype, int columns) {
+  const shared_tile tile = {base, dtype, columns};
+  return tile;
+}
+
+DEVICE int tile_element_bytes(shared_tile tile) { return (int)dtype_bytes(tile.dtype); }
+DEVICE int tile_row_bytes(shared_tile tile) { return tile.columns * tile_element_bytes(tile); }
+
+/// The tile from `row` on, a multiple of 8.
+DEVICE shared_tile tile_from_row(shared_tile tile, int row) {
+  tile.base += row * tile_row_bytes(tile);
+  return tile;
+}
+
+/// Where an element is, in bytes. A row's chunks are permuted by an XOR with its number, so that the same chunk of 8
+/// rows covers all the banks. Narrow rows share a line of banks, and those that do share a permutation.
+DEVICE int tile_offset(shared_tile tile, int row, int column) {
+  const unsigned row_bytes = (unsigned)tile_row_bytes(tile);
+  const unsigned rows_in_line = row_bytes < BANK_LINE_BYTES ? BANK_LINE_BYTES / row_bytes : 1;
+  const unsigned twist = (unsigned)row % 8 / rows_in_line * CHUNK_BYTES;
+  return (int)((unsigned)row * row_bytes + ((unsigned)(column * tile_element_bytes(tile)) ^ twist));
+}
+
+DEVICE char *tile_address(shared_tile tile, int row, int column) { return tile.base + tile_offset(tile, row, column); }
+
+/// The address `rows` and `columns` on from the element at `offset`. `rows` is a multiple of 8, and `columns` has no
+/// bit in common with the element's column. In this form an unrolled loop keeps a few addresses in registers, and
+/// reaches the rest by constants.
+DEVICE char *tile_address_from(shared_tile tile, int offset, int rows, int columns) {
+  const int bytes = columns * tile_element_bytes(tile);
+  return tile.base + (offset ^ (bytes & (BANK_LINE_BYTES - 1))) +
+         (rows * tile_row_bytes(tile) + (bytes & -BANK_LINE_BYTES));
+}
+
+#endif
