@@ -23,11 +23,10 @@ static const probe_loops *const LOOPS[] = {
 };
 
 static const probe_loops *loops_for(const char *isa) {
-  static const char *best;
-  if (!best)
-    for (int i = 0; anydim_available_isa(i); i++) best = anydim_available_isa(i);
+  for (int i = 0; !isa; i++)
+    if (!anydim_available_isa(i + 1)) isa = anydim_available_isa(i);
   size_t found = sizeof LOOPS / sizeof LOOPS[0] - 1;
-  while (found > 0 && strcmp(LOOPS[found]->isa, isa ? isa : best) != 0) found--;
+  while (found > 0 && strcmp(LOOPS[found]->isa, isa) != 0) found--;
   return LOOPS[found];
 }
 

@@ -147,18 +147,76 @@ static bool lay_out(bench *lab, trial *on, entrant *entrants, size_t count, bool
   return true;
 }
 
+static entrant *open_entrants(bench *lab, const lineup *field, const trial *on) {
+  entrant *entrants = allocate(field->count, sizeof *entrants);
+  for (size_t i = 0; i < field->count; i++) {
+    entrant_open(&entrants[i], lab, on, &field->impls[i]);
+    contest_enlist(&entrants[i]);
+  }
+  return entrants;
+}
+
+// Has each entrant make one call of the workload's small case, and stops those that get it wrong.
+static void qualify(bench *lab, const lineup *field, entrant *entrants) {
+  json_t *values = field->origin->work->small_case(entrants->on->task->values);
+  trial small;
+  trial_open(&small, field->origin, values);
+  entrant *twins = open_entrants(lab, field, &small);
+  lay_out(lab, &small, twins, field->count, false);
+  for (size_t i = 0; i < field->count; i++) {
+    if (entrants[i].status == OUTCOME_OK && !interrupted())
+      entrant_prepare(&twins[i], (time_budget){0}, SAMPLE_SECONDS);
+    entrants[i].error = twins[i].error;
+    if (twins[i].status != OUTCOME_OK) {
+      error_set("at a small size, %s", twins[i].reason);
+      entrant_stop(&entrants[i], twins[i].status);
+    }
+    entrant_close(&twins[i]);
+  }
+  free(twins);
+  trial_close(&small);
+  json_decref(values);
+}
+
+// An entrant that agrees with none of the others is wrong. Of two that disagree, neither can be trusted.
+static void compare_outputs(const bench *lab, entrant *entrants, size_t count) {
+  const problem *task = entrants->on->task;
+  bool *agrees = allocate(count, sizeof *agrees);
+  char **complaints = allocate(count, sizeof *complaints);
+  for (size_t pair = 0; pair < count * count; pair++) {
+    const size_t i = pair / count, j = pair % count;
+    if (i == j || agrees[i] || entrants[i].status != OUTCOME_OK || entrants[j].status != OUTCOME_OK) continue;
+    const operand *farthest = NULL;
+    const double bound = task->work->agreement_bound(task, entrants[i].error_bound);
+    const double distance = outputs_distance(task, lab->memory.data + entrants[i].output_offset,
+                                             lab->memory.data + entrants[j].output_offset, &farthest);
+    if (distance <= bound)
+      agrees[i] = agrees[j] = true;
+    else if (!complaints[i])
+      complaints[i] = string_format("%s differs from %s's by %.2g, over the bound of %.2g", farthest->name,
+                                    entrants[j].impl->label, distance, bound);
+  }
+  for (size_t i = 0; i < count; i++) {
+    if (complaints[i] && !agrees[i]) {
+      error_set("%s", complaints[i]);
+      entrant_stop(&entrants[i], OUTCOME_WRONG);
+    }
+    free(complaints[i]);
+  }
+  free(complaints);
+  free(agrees);
+}
+
 json_t *contest_run(bench *lab, const lineup *field, json_t *values) {
   trial on;
   trial_open(&on, field->origin, values);
-  entrant *entrants = allocate(field->count, sizeof *entrants);
-  for (size_t i = 0; i < field->count; i++) {
-    entrant_open(&entrants[i], lab, &on, &field->impls[i]);
-    contest_enlist(&entrants[i]);
-  }
-  const bool together = admit(lab, &on, entrants, field->count);
+  entrant *entrants = open_entrants(lab, field, &on);
+  const bool together = admit(lab, &on, entrants, field->count), is_model = on.task->work->small_case != NULL;
+  if (is_model) qualify(lab, field, entrants);
   if (any_running(entrants, field->count) && lay_out(lab, &on, entrants, field->count, together)) {
     const size_t heat = together ? field->count : 1;
     for (size_t first = 0; first < field->count; first += heat) run_heat(lab, &on, entrants + first, heat);
+    if (is_model && together && !interrupted()) compare_outputs(lab, entrants, field->count);
   }
 
   json_t *records = json_array();

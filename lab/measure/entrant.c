@@ -38,7 +38,7 @@ void trial_fill(trial *self, bench *lab, size_t offset) {
     if (item->is_output) continue;
     const uint64_t seed = ref_random_bits(&seeds);
     if (item->tensor.dtype != ANYDIM_BOOL) {
-      ref_fill_normal(&item->tensor, seed, 0, item->spread);
+      ref_fill_normal(&item->tensor, seed, item->mean, item->spread);
       continue;
     }
     ref_random random = {.seed = seed};
@@ -55,11 +55,11 @@ static bool is_torch_math(const implementation *impl) { return strcmp(impl->name
 static double error_bound(const entrant *self) {
   const problem *task = self->on->task;
   const implementation *impl = self->impl;
-  const anydim_dtype dtype = case_dtype(task->values);
+  const anydim_dtype dtype = task->precision;
   // Nothing is known of what a user's kernel keeps in 16 bits, so it gets what PyTorch gets.
   const bool rounds = impl->variant ? workload_variant(task->work, impl->variant)->rounds_between_kernels
                                     : task->work->torch_is_unfused || is_torch_math(impl);
-  const bool is_loose = task->has_gradients || (rounds && dtype != ANYDIM_F32);
+  const bool is_loose = task->has_loose_bound || (rounds && dtype != ANYDIM_F32);
   return self->lab->settings.tolerance * (is_loose ? ref_loose_bound(dtype) : ref_bound(dtype));
 }
 

@@ -130,7 +130,7 @@ static void describe_group(problem *task, const head_groups *groups, int part) {
 static void describe(problem *task) {
   const json_t *values = task->values;
   const head_groups groups = case_groups(values, "heads", "head_dim");
-  task->has_gradients = is_backward(task);
+  task->has_loose_bound = is_backward(task);
   for (int part = 0; part < groups.count; part++) describe_group(task, &groups, part);
   if (case_is(values, "mask", "none")) return;
   const anydim_dtype dtype = case_is(values, "mask", "bool") ? ANYDIM_BOOL : case_dtype(values);

@@ -24,7 +24,7 @@ static const char *const DTYPE_SPELLINGS[][7] = {
 
 // The word of `words` that `text` is, in either case; or NULL.
 static const char *find_word(const char *const *words, const char *text) {
-  for (; *words; words++)
+  for (; words && *words; words++)
     if (strcasecmp(*words, text) == 0) return *words;
   return NULL;
 }
@@ -57,7 +57,7 @@ static json_t *parse_choice(const axis *which, const char *text) {
 
   suggestion nearest = {.typed = text};
   text_buffer choices = {0};
-  for (int i = 0; which->choices[i]; i++) {
+  for (int i = 0; which->choices && which->choices[i]; i++) {
     suggestion_consider(&nearest, which->choices[i]);
     text_printf(&choices, "%s%s", i ? ", " : "", which->choices[i]);
   }

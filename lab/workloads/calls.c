@@ -17,6 +17,14 @@ static anydim_status run_attention_backward(anydim_context *context, const void 
   return anydim_attention_backward(context, args);
 }
 
+static anydim_status run_layer_norm(anydim_context *context, const void *args) {
+  return anydim_layer_norm(context, args);
+}
+
+static anydim_status run_layer_norm_backward(anydim_context *context, const void *args) {
+  return anydim_layer_norm_backward(context, args);
+}
+
 typedef struct group {
   int count;
   const anydim_attention_args *attentions[MAX_GROUPS];
@@ -66,6 +74,19 @@ void program_attention_backward(program *calls, anydim_attention_backward_args a
   program_add(calls, run_attention_backward, program_keep(calls, &args, sizeof args), &info);
 }
 
+void program_layer_norm(program *calls, anydim_layer_norm_args args) {
+  anydim_call_info info = ANYDIM_CALL_INFO_INIT;
+  program_check(calls, anydim_layer_norm_query(program_context(calls), &args, &info));
+  program_add(calls, run_layer_norm, program_keep(calls, &args, sizeof args), &info);
+}
+
+void program_layer_norm_backward(program *calls, anydim_layer_norm_backward_args args) {
+  args.forward = program_keep(calls, args.forward, sizeof *args.forward);
+  anydim_call_info info = ANYDIM_CALL_INFO_INIT;
+  program_check(calls, anydim_layer_norm_backward_query(program_context(calls), &args, &info));
+  program_add(calls, run_layer_norm_backward, program_keep(calls, &args, sizeof args), &info);
+}
+
 void program_softmax(program *calls, anydim_tensor x, anydim_tensor out) {
   anydim_softmax_args args = ANYDIM_SOFTMAX_ARGS_INIT;
   args.x = x;
@@ -75,8 +96,9 @@ void program_softmax(program *calls, anydim_tensor x, anydim_tensor out) {
   program_add(calls, run_softmax, program_keep(calls, &args, sizeof args), &info);
 }
 
-void program_sum(program *calls, anydim_tensor x, anydim_tensor out) {
+void program_sum(program *calls, anydim_tensor x, int along, anydim_tensor out) {
   anydim_sum_args args = ANYDIM_SUM_ARGS_INIT;
+  args.axis = along;
   args.x = x;
   args.out = out;
   anydim_call_info info = ANYDIM_CALL_INFO_INIT;

@@ -10,9 +10,11 @@ void program_gemm(program *calls, const anydim_gemm_args *problems, int count);
 
 void program_attention_backward(program *calls, anydim_attention_backward_args args);
 
-// Along the last axis.
+void program_layer_norm(program *calls, anydim_layer_norm_args args);
+void program_layer_norm_backward(program *calls, anydim_layer_norm_backward_args args);
+
 void program_softmax(program *calls, anydim_tensor x, anydim_tensor out);
-void program_sum(program *calls, anydim_tensor x, anydim_tensor out);
+void program_sum(program *calls, anydim_tensor x, int along, anydim_tensor out);
 
 // What an expression's names stand for. A list of these ends with a NULL name.
 typedef struct binding {

@@ -48,6 +48,7 @@ typedef struct possession {
 
 struct expectation {
   const problem *task;
+  whole_oracle *whole;
   sample *samples;
   possession *possessions;
   size_t sample_count, possession_count;
@@ -136,6 +137,14 @@ void expectation_sample(expectation *expected, const operand *output, oracle sou
   expected->samples[expected->sample_count++] = rows;
 }
 
+void expectation_judge_whole(expectation *expected, whole_oracle *source) {
+  expected->whole = source;
+  expected->samples = reallocate(expected->samples, (size_t)expected->task->operand_count, sizeof(sample));
+  for (int i = 0; i < expected->task->operand_count; i++)
+    if (expected->task->operands[i].is_output)
+      expected->samples[expected->sample_count++] = (sample){.output = &expected->task->operands[i]};
+}
+
 void outputs_poison(const problem *task, char *outputs) {
   uint16_t *halves = (uint16_t *)(void *)outputs;
   const size_t count = task->output_span / sizeof *halves;
@@ -196,7 +205,9 @@ static bool check_every_element(const problem *task, const sample *rows, const a
     int64_t row = 0;
     for (int i = 0; i < got->rank - 1; i++) row = row * got->shape[i] + at / got->strides[i] % got->shape[i];
     const int64_t column = at / ref_column_stride(got) % ref_row_width(got);
-    if (!is_unwritten) {
+    if (!rows->source.compute) {
+      is_wrong = true;
+    } else if (!is_unwritten) {
       const piece want = compute_piece(rows, row, column);
       is_wrong = isinf(compare_piece(got, rows, &want).difference);
       free(want.values);
@@ -226,6 +237,65 @@ static bool check_sample(const problem *task, const sample *rows, const anydim_t
   return false;
 }
 
+static double relative_distance(double squared_difference, double squared_norm) {
+  return squared_difference == 0 ? 0 : sqrt(squared_difference / squared_norm);
+}
+
+static double distance_from(const anydim_tensor *got, const double *want) {
+  double difference = 0, norm = 0;
+  for (int64_t row = 0; row < ref_row_count(got); row++) {
+    for (int64_t column = 0; column < ref_row_width(got); column++, want++) {
+      difference += pow(ref_get(got, row, column) - *want, 2);
+      norm += *want * *want;
+    }
+  }
+  return relative_distance(difference, norm);
+}
+
+static bool check_whole(const expectation *expected, char *outputs, double bound, double *error) {
+  problem placed = *expected->task;
+  const size_t count = (size_t)placed.operand_count;
+  placed.operands = memcpy(allocate(count, sizeof(operand)), placed.operands, count * sizeof(operand));
+  double **wants = allocate(count, sizeof *wants);
+  for (size_t i = 0; i < count; i++) {
+    operand *item = &placed.operands[i];
+    if (!item->is_output) continue;
+    item->tensor.data = outputs + item->offset;
+    wants[i] = allocate((size_t)view_elements(&item->tensor), sizeof(double));
+  }
+  expected->whole(&placed, wants);
+
+  const char *worst = NULL;
+  for (size_t i = 0; i < count; i++) {
+    const double distance = wants[i] ? distance_from(&placed.operands[i].tensor, wants[i]) : 0;
+    if (distance > *error) worst = placed.operands[i].name;
+    *error = fmax(*error, distance);
+    free(wants[i]);
+  }
+  free(wants);
+  free(placed.operands);
+  return *error <= bound || error_set("%s has an error of %.2g, over the bound of %.2g", worst, *error, bound);
+}
+
+double outputs_distance(const problem *task, char *outputs, char *others, const operand **farthest) {
+  double largest = 0;
+  for (const operand *item = task->operands; item < task->operands + task->operand_count; item++) {
+    if (!item->is_output) continue;
+    const int64_t count = (int64_t)view_elements(&item->tensor);
+    double difference = 0, norms = 0;
+    for (int64_t i = 0; i < count; i++) {
+      const double one = ref_load(outputs + item->offset, item->tensor.dtype, i);
+      const double other = ref_load(others + item->offset, item->tensor.dtype, i);
+      difference += (one - other) * (one - other);
+      norms += (one * one + other * other) / 2;
+    }
+    const double distance = relative_distance(difference, norms);
+    if (distance >= largest) *farthest = item;
+    largest = fmax(largest, distance);
+  }
+  return largest;
+}
+
 bool expectation_check(const expectation *expected, char *outputs, double bound, double *error) {
   *error = 0;
   for (size_t i = 0; i < expected->sample_count; i++) {
@@ -238,5 +308,5 @@ bool expectation_check(const expectation *expected, char *outputs, double bound,
     }
     if (!check_sample(expected->task, rows, &got, bound, error)) return false;
   }
-  return true;
+  return !expected->whole || check_whole(expected, outputs, bound, error);
 }

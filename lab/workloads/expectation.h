@@ -29,6 +29,14 @@ void expectation_destroy(expectation *expected);
 // For a workload's `expect`. Samples an output: its first and last rows, the edges of likely tiles, and some at random.
 void expectation_sample(expectation *expected, const operand *output, oracle source);
 
+// Computes every output, in row-major order, into `wants[i]` for operand i, which starts as zeros. `task` has the
+// implementation's outputs in place.
+typedef void whole_oracle(const problem *task, double **wants);
+
+// In place of samples: no element may be NaN or infinite, and, unless `source` is NULL, each whole tensor's distance
+// from the oracle's counts as its error.
+void expectation_judge_whole(expectation *expected, whole_oracle *source);
+
 // Has `release(object)` called when the expectation is destroyed, and gives `object`.
 void *expectation_own(expectation *expected, void *object, void (*release)(void *object));
 
@@ -38,5 +46,8 @@ void outputs_poison(const problem *task, char *outputs);
 // Checks all of the outputs for elements that are unwritten, or NaN or infinite against the oracle's word, and the
 // sampled rows against `bound`. Sets `*error` to the worst, which may be infinite. If they are wrong, says why.
 bool expectation_check(const expectation *expected, char *outputs, double bound, double *error);
+
+// The largest relative distance between two implementations' outputs, and which output has it.
+double outputs_distance(const problem *task, char *outputs, char *others, const operand **farthest);
 
 #endif

@@ -103,7 +103,7 @@ void naive_attention_backward(program *calls, const anydim_attention_backward_ar
   const anydim_tensor delta = program_buffer(calls, view_slice(shape, 4, 0, 1), STORED_IN_ORDER);
   program_evaluate(calls, products, "out * grad", ANYDIM_FUSION_FULL,
                    BINDINGS({"out", by_key_head(forward, forward->out)}, {"grad", grad_out}));
-  program_sum(calls, products, delta);
+  program_sum(calls, products, -1, delta);
 
   anydim_tensor capped = {0};
   if (forward->softcap > 0) {

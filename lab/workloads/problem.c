@@ -18,6 +18,7 @@ problem *problem_create(const workload *work, json_t *values) {
   task->work = work;
   task->values = json_incref(values);
   task->part_count = 1;
+  task->precision = case_dtype(values);
   task->pads_per_call = case_is(values, "padding", "per_call");
   work->describe(task);
   return task;

@@ -14,8 +14,8 @@ typedef struct operand {
   int part; // the group of heads that it belongs to, or EVERY_PART
   bool is_output;
   storage order;
-  float spread;          // an input's standard deviation; 1 unless the workload changes it
-  float stacking_factor; // what it is multiplied by on its way into or out of a stack of groups; likewise 1
+  float mean, spread;    // of an input's random values: 0 and 1, unless the workload changes them
+  float stacking_factor; // what it is multiplied by on its way into or out of a stack of groups; usually 1
   anydim_tensor tensor;  // with no gaps; `data` is NULL until the problem is placed
   anydim_tensor padded;  // what implementations see, filled out with zeros; left zeroed if that is `tensor` itself
   size_t offset;         // in bytes, among the inputs or among the outputs
@@ -33,7 +33,8 @@ typedef struct problem {
   size_t input_span, output_span;   // the bytes that placing them takes
   bool is_too_large;                // for any address space; the spans and strides then mean nothing
   bool pads_per_call;
-  bool has_gradients; // as its outputs, which have a looser bound
+  anydim_dtype precision; // the coarsest that it computes in, which sets the error bound; by default the dtype
+  bool has_loose_bound;   // as gradients have
 } problem;
 
 // `values` is a complete case.

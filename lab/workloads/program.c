@@ -21,6 +21,12 @@ typedef struct possession {
   void (*release)(void *object); // NULL for memory on the device
 } possession;
 
+typedef struct buffer {
+  void *data;
+  double bytes;
+  size_t serial; // of the request that it serves, counted from 1; 0 while it is free
+} buffer;
+
 struct program {
   anydim_context *context;
   bool is_dry;
@@ -31,6 +37,8 @@ struct program {
   size_t lengths[PHASE_FINISH + 1];
   possession *possessions;
   size_t possession_count;
+  buffer *buffers;
+  size_t buffer_count, buffer_requests;
   text_buffer kernels;
   int64_t launches;
   double buffer_bytes, stored_bytes, workspace_bytes;
@@ -55,6 +63,7 @@ void program_destroy(program *calls) {
   }
   for (size_t i = 0; i < COUNT_OF(calls->lists); i++) free(calls->lists[i]);
   free(calls->possessions);
+  free(calls->buffers);
   text_free(&calls->kernels);
   free(calls);
 }
@@ -131,8 +140,27 @@ static anydim_tensor allocate_tensor(program *calls, anydim_tensor shape, storag
 }
 
 anydim_tensor program_buffer(program *calls, anydim_tensor shape, storage order) {
-  calls->buffer_bytes += view_bytes(&shape);
-  return allocate_tensor(calls, shape, order);
+  const double bytes = view_bytes(&shape);
+  const size_t serial = ++calls->buffer_requests;
+  for (size_t i = 0; i < calls->buffer_count && calls->status == ANYDIM_OK; i++) {
+    buffer *spare = &calls->buffers[i];
+    if (spare->serial != 0 || spare->bytes != bytes) continue;
+    spare->serial = serial;
+    shape.data = spare->data;
+    return view_stored(shape, order);
+  }
+  const anydim_tensor tensor = allocate_tensor(calls, shape, order);
+  calls->buffer_bytes += bytes;
+  calls->buffers = reallocate(calls->buffers, calls->buffer_count + 1, sizeof *calls->buffers);
+  calls->buffers[calls->buffer_count++] = (buffer){tensor.data, bytes, serial};
+  return tensor;
+}
+
+size_t program_mark(const program *calls) { return calls->buffer_requests; }
+
+void program_recycle(program *calls, size_t mark) {
+  for (size_t i = 0; i < calls->buffer_count; i++)
+    if (calls->buffers[i].serial > mark) calls->buffers[i].serial = 0;
 }
 
 anydim_tensor program_stand_in(program *calls, anydim_tensor shape, storage order) {

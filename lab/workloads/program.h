@@ -54,7 +54,11 @@ program_phase program_enter(program *calls, program_phase phase);
 // Memory on the device, with that shape and no gaps, and of unknown content.
 anydim_tensor program_buffer(program *calls, anydim_tensor shape, storage order);
 
-// The same for a tensor that stands in for an input or an output, and so does not count as memory that a call needs.
+// Lets later buffers take the place of those that were made since `mark`, which no later call may then use.
+size_t program_mark(const program *calls);
+void program_recycle(program *calls, size_t mark);
+
+// A buffer that stands in for an input or an output, and so does not count as memory that a call needs.
 anydim_tensor program_stand_in(program *calls, anydim_tensor shape, storage order);
 
 // A copy of some bytes that lives as long as the program.

@@ -31,8 +31,12 @@ typedef struct workload {
   void (*describe)(struct problem *task);
   // Optional. Shapes the inputs, after they are filled with random numbers.
   void (*adjust_inputs)(const struct problem *task);
-  // Computes sampled rows of the outputs in float64.
+  // Says what the outputs should be, in float64.
   void (*expect)(const struct problem *task, struct expectation *expected);
+  // Optional, for a model that is too much for the oracle. Gives a new, small case that each implementation must get
+  // right first. At the timed size they are then compared with each other, and may differ by `agreement_bound`.
+  json_t *(*small_case)(const json_t *values);
+  double (*agreement_bound)(const struct problem *task, double error_bound);
 } workload;
 
 // The `index`th workload, then NULL.

@@ -64,6 +64,8 @@ def test_torch_is_right_on_every_workload(anydim, torch_python):
         ("bandwidth", {"megabytes": 1, "op": ["read", "write", "copy", "triad"]}),
     ]
     parts = [{"workload": workload, "impls": ["torch"], "axes": axes} for workload, axes in cases]
+    model = {"batch": 3, "seq": 21, "d_model": 44, "heads": 4, "ffn": 90, "layers": 3, "pass": ["forward", "backward"]}
+    parts.append({"workload": "transformer", "impls": ["anydim", "torch"], "axes": {**model, "amp": [False, True]}})
     records = run_spec(anydim, torch_python, parts, status=None)
     assert [(record["case"], record["reason"]) for record in records if record["status"] != "ok"] == []
     chain = next(record for record in records if record["workload"] == "chain")

@@ -62,6 +62,17 @@ def test_each_kind_of_wrong_answer_is_caught_and_has_no_speed(anydim, broken_bui
         assert record["timing"] is record["tflops"] is record["peak_fraction"] is None
 
 
+def test_a_transformer_is_judged_at_a_small_size_and_then_against_the_others(anydim, broken_build):
+    # Head dims of 21, which is always wrong, and 29, which is wrong only at the timed size.
+    sizes = ("--batch", "1", "--seq", "200", "--heads", "1", "--d-model", "21", "29", "--ffn", "8", "--layers", "1")
+    records = anydim.records(
+        "bench", "transformer", *sizes, "--impl", broken_build, "anydim", "naive", *anydim.once, status=1
+    )
+    assert [record["status"] for record in records] == ["wrong", "ok", "ok"] * 2
+    assert records[0]["reason"].startswith("at a small size, out has an error")
+    assert records[3]["reason"].startswith("out differs from anydim's")
+
+
 def test_tolerance_multiplies_the_bound_and_is_recorded(anydim, broken_build):
     words = ("--head-dim", "28", "--impl", broken_build, "--tolerance", "10")
     (record,) = anydim.records("bench", *SMALL, *words, *anydim.once)

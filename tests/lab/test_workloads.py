@@ -116,6 +116,18 @@ def test_bandwidth_counts_each_array_once(anydim, isa):
         assert record["tflops"] is None
 
 
+def test_the_transformer_is_right_in_every_precision_and_fusing_saves_kernels(anydim):
+    sizes = {"batch": 3, "seq": 21, "d_model": 33, "heads": 3, "ffn": 90, "layers": 3, "pass": ["forward", "backward"]}
+    shapes = ({"dtype": "f32", "amp": [False, True]}, {"dtype": "f16"})
+    records = measured(anydim, "transformer", "anydim naive", *shapes, **sizes)
+    for fused, naive in zip(records[::2], records[1::2], strict=True):
+        assert fused["kernel_count"] < naive["kernel_count"]
+        assert amount(fused, "tokens_per_s", 1) == 3 * 21
+        assert (fused["error"] > 1e-4) == (fused["case"]["amp"] or fused["case"]["dtype"] == "f16")
+    assert records[0]["kernel_count"] == 3 * 7
+    assert amount(records[0], "tflops", 1e12) == 3 * 63 * (2 * 33 * (4 * 33 + 2 * 90) + 4 * 21 * 33)
+
+
 def test_the_seed_decides_the_inputs(anydim):
     words = ("bench", *anydim.tiny_attention, "--impl", "anydim", *anydim.once, "--seed")
     first, again, other = (anydim.records(*words, seed)[0]["error"] for seed in (1, 1, 2))
@@ -131,6 +143,7 @@ def test_the_seed_decides_the_inputs(anydim):
         ("attention --groups 8x128+8", "HEADSxDIM"),
         ("attention --groups 8x2000", "dim of 2000"),
         ("attention --layout bhds", "not one of bhsd, bshd"),
+        ("transformer --d-model 500 --heads 8", "not a multiple of heads"),
         ("gemm --k 107 --pad-to 64", "less than k"),
         ("fused --expr x+y --shape x=4", "'y' has no shape"),
         ("fused --expr x+y --shape x=4 y=5", "broadcast"),

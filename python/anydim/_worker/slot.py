@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from . import attention, expressions, products
+from . import attention, expressions, products, transformer
 from .counting import CALL_MARKER, counted
 from .task import Call, RefusalError, Task
 
@@ -26,6 +26,7 @@ BUILDERS: dict[str, Callable[[Task], Call]] = {
     "bandwidth": products.build_bandwidth,
     "fused": expressions.build_fused,
     "chain": expressions.build_chain,
+    "transformer": transformer.build,
 }
 
 
@@ -103,9 +104,12 @@ class Slot:
     def prepare(self) -> dict[str, Any]:
         """Builds the call and makes it once, under the profiler."""
         task = self.tasks[0]
-        if task.mode == "compile" or task.function:  # Compiling, by us or by the user's kernel, is not to be counted.
+        # Compiling and tuning, by us or by the user's kernel, are not to be counted.
+        if task.mode == "compile" or task.function:
             self.build()
             self.call()
+        elif self.builder is transformer.build and task.case["pass"] == "forward":
+            self.build()
         with counted() as counts:
             self.build()
             start = time.perf_counter()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -33,6 +33,7 @@ class Task:
     mode: str  # what follows "torch:"
     function: Callable[..., Any] | None  # the user's kernel
     headroom_bytes: float
+    notes: dict[str, Any] = field(default_factory=dict)  # what a first `build` has found out, for the second
 
     def user_call(self, *arguments: Any, **keywords: Any) -> Call:
         """The user's kernel, bound to these arguments if it takes them."""

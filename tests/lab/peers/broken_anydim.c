@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { ZEROS = 21, LAST_ROW, UNWRITTEN, NOT_A_NUMBER, DROPS_LAST_KEY, WRONG_SCALE, ONLY_ONCE, SLIGHTLY_OFF };
+enum { ZEROS = 21, LAST_ROW, UNWRITTEN, NOT_A_NUMBER, DROPS_LAST_KEY, WRONG_SCALE, ONLY_ONCE, SLIGHTLY_OFF, WRONG_WHEN_LONG };
 enum { CRASHES = 31, EXITS, KILLED, WRITES_INPUT, PRINTS, HANGS };
 
 anydim_status anydim_attention(anydim_context *context, const anydim_attention_args *given) {
@@ -16,12 +16,13 @@ anydim_status anydim_attention(anydim_context *context, const anydim_attention_a
   static int calls_of_only_once;
   anydim_attention_args args = *given;
   const int64_t dim = args.q.shape[3], count = args.out.shape[0] * args.out.strides[0];
-  float *out = args.out.data, *middle = out + count / 2 + 35 * dim + 5;
+  float *out = args.out.data, *middle = out + (dim == UNWRITTEN || dim == NOT_A_NUMBER ? count / 2 + 35 * dim + 5 : 0);
   const float before = *middle;
 
   switch (dim) {
   case DROPS_LAST_KEY: args.k.shape[2] = --args.v.shape[2]; break;
   case WRONG_SCALE: args.scale *= 0.98f; break;
+  case WRONG_WHEN_LONG: args.causal = args.q.shape[2] > 100; break;
   case ONLY_ONCE:
     if (calls_of_only_once++ > 0) return ANYDIM_OK;
     break;
