@@ -57,6 +57,13 @@ foreach(source IN LISTS sources)
   anydim_add_test(api.${name} test_${name})
 endforeach()
 
+# lab/rules.c: cmocka, on the lab's own library.
+if(TARGET anydim_lab)
+  add_executable(test_lab_rules lab/rules.c)
+  target_link_libraries(test_lab_rules PRIVATE test_support anydim_lab)
+  anydim_add_test(lab.rules test_lab_rules)
+endif()
+
 # The linker puts this test between the static library and the allocator.
 add_executable(test_allocation allocation/main.c support/testing.c)
 target_include_directories(test_allocation PRIVATE .)

@@ -211,6 +211,11 @@ static void add_point(builder *build, const selection *chosen, const measured_ca
   figure *made = &build->made;
   const json_t *place = measured->place;
   const estimate y = measure(build, chosen, measured, own);
+  if (isnan(y.value) && !record_is_ok(own->record)) {
+    char *label = string_format("%s (%s)", own->impl, field_text(own->record, "status"));
+    label_index(made->absent, label, MOST_SERIES);
+    free(label);
+  }
   if (!is_drawable(y.value, made->log_y)) return;
   const double x = x_of(build, chosen, place, own);
   const json_int_t panel = is_drawable(x, made->log_x) ? panel_of(build, chosen, place) : -1;
@@ -335,7 +340,7 @@ figure figure_create(const study *whole, const section *const *sections, size_t 
   builder build = {whole, plot, colours, field_text(plot, "x"), .variants = json_object()};
   figure *made = &build.made;
   *made = (figure){metric_find(field_text(plot, "y")), .panels = json_object(), .series_labels = json_object(),
-                   .categories = json_object(), .rows = json_object()};
+                   .categories = json_object(),        .rows = json_object(),   .absent = json_object()};
   const bool is_roofline = made->shown->shape == SHAPE_ROOFLINE;
   build.x_is_number =
       is_roofline || (build.x[0] && made->shown->shape == SHAPE_CURVE && !field_is(plot, "style", "bars"));
@@ -377,6 +382,7 @@ void figure_free(figure *self) {
   json_decref(self->series_labels);
   json_decref(self->categories);
   json_decref(self->rows);
+  json_decref(self->absent);
   free(self->points);
   *self = (figure){0};
 }

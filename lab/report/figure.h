@@ -33,6 +33,7 @@ typedef struct figure {
   figure_series series[MOST_SERIES];
   figure_point *points; // by panel, then series, then x
   size_t point_count;
+  json_t *absent;  // as keys, "impl (status)" for the records that have no point because they are not ok
   size_t left_out; // points beyond the limits above
 } figure;
 

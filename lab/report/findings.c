@@ -6,6 +6,7 @@
 #include "analysis/roofline.h"
 #include "analysis/speedup.h"
 #include "base/memory.h"
+#include "base/shell.h"
 #include "report/wording.h"
 #include "results/record.h"
 
@@ -335,7 +336,18 @@ static bool is_scaled(const study *whole) {
   return false;
 }
 
+static void add_if_unfinished(text_buffer *text, const study *whole, const stored_run *run) {
+  size_t measured = 0;
+  for (const section *part = whole->sections; part < whole->sections + whole->section_count; part++)
+    for (size_t i = 0; i < part->case_count; i++) measured += part->cases[i].run == run;
+  if (measured >= run->planned_cases) return;
+  text_printf(text, "Only %zu of %zu cases were measured; anydim run --resume ", measured, run->planned_cases);
+  shell_quote(text, run->folder);
+  text_add(text, " does the rest. ");
+}
+
 void add_study_summary(text_buffer *text, const study *whole) {
+  for (size_t i = 0; i < whole->run_count; i++) add_if_unfinished(text, whole, &whole->runs[i]);
   size_t total = 0;
   const char *status, *separator = ": ";
   json_t *count;

@@ -8,7 +8,7 @@
 // A new array of sentences, the gravest first.
 json_t *section_findings(const study *whole, const section *part);
 
-// "24 records: 22 ok, 2 unsupported.", and whether the sizes were scaled.
+// "24 records: 22 ok, 2 unsupported.", and whether a run is unfinished or its sizes were scaled.
 void add_study_summary(text_buffer *text, const study *whole);
 
 // "cpu, f32, heads 12, over seq and head dim"

@@ -166,20 +166,31 @@ static void add_legend(header *top, const figure *drawn, const panel *panels, si
   top->y += LINE_HEIGHT;
 }
 
+static void add_notes(text_buffer *notes, const figure *drawn) {
+  text_printf(notes, "%s%s", text_string(&drawn->subtitle), drawn->subtitle.length ? ". " : "");
+  if (drawn->point_count == 0)
+    text_add(notes, drawn->shown->needs_gpu ? "Nothing to draw: no case was measured on both the CPU and a GPU. "
+                                            : "Nothing to draw: no record has this measurement. ");
+  else if (drawn->shown->interval)
+    text_printf(notes, "%s show %s. ", drawn->style == STYLE_LINES ? "Bands" : "Whiskers", drawn->shown->interval);
+  const char *label, *before = "Missing points: ";
+  json_t *unused;
+  json_object_foreach (drawn->absent, label, unused) {
+    text_printf(notes, "%s%s", before, label);
+    before = ", ";
+  }
+  if (json_object_size(drawn->absent) > 0) text_add(notes, ". ");
+  if (drawn->left_out > 0)
+    text_printf(notes, "%zu points do not fit; a plot's 'where' chooses among them.", drawn->left_out);
+}
+
 static header make_header(const figure *drawn, const panel *panels, size_t panel_count) {
   header top = {.x = MARGIN, .y = MARGIN + 6};
   add_paragraph(&top, text_string(&drawn->title), PAGE_CHARACTERS * 3 / 4, "font 'sans Bold,17'");
   top.y += 4;
   text_buffer notes = {0};
-  text_printf(&notes, "%s%s", text_string(&drawn->subtitle), drawn->subtitle.length ? ". " : "");
-  if (drawn->point_count == 0)
-    text_add(&notes, drawn->shown->needs_gpu ? "Nothing to draw: no case was measured on both the CPU and a GPU."
-                                             : "Nothing to draw: no record has this measurement.");
-  else if (drawn->shown->interval)
-    text_printf(&notes, "%s show %s. ", drawn->style == STYLE_LINES ? "Bands" : "Whiskers", drawn->shown->interval);
-  if (drawn->left_out > 0)
-    text_printf(&notes, "%zu points do not fit; a plot's 'where' chooses among them.", drawn->left_out);
-  add_paragraph(&top, text_string(&notes), PAGE_CHARACTERS + 10, "textcolor rgb '#555555' font ',13'");
+  add_notes(&notes, drawn);
+  add_paragraph(&top, text_string(&notes), PAGE_CHARACTERS + 20, "textcolor rgb '#555555' font ',13'");
   text_free(&notes);
   top.y += 6;
   add_legend(&top, drawn, panels, panel_count);
@@ -198,7 +209,7 @@ static const char AFTER_HEADER[] = "unset key\nunset border\nunset tics\nplot [0
                                    "set border 3 lc rgb '#444444'\n"
                                    "set xtics nomirror out scale 0.6, 0\nset ytics nomirror out scale 0.6, 0\n"
                                    "set grid ytics back lt 1 lc rgb '#e4e4e4' lw 1\n"
-                                   "set errorbars 1.5\nset pointintervalbox 0\n";
+                                   "set errorbars 1.5\nset pointintervalbox 0.01\n";
 
 void gnuplot_figure(text_buffer *script, const figure *drawn) {
   panel panels[MOST_PANELS] = {{0}};

@@ -87,29 +87,33 @@ static void add_log_tics(text_buffer *script, char axis_name, range span) {
   text_add(script, ")\n");
 }
 
-// A tic at each size that was measured, or at every few of a geometric sweep. False if the sizes do not suit that.
-static bool add_size_tics(text_buffer *script, const panel *shown, range span) {
+// A tic at each size that was measured. A label with no room goes on a second line, or failing that is left out. Gives
+// the lines that they take, or 0 if there are too many sizes.
+static size_t add_size_tics(text_buffer *script, const panel *shown, range span) {
   double *xs = allocate(shown->point_count, sizeof *xs);
   for (size_t i = 0; i < shown->point_count; i++) xs[i] = shown->points[i].x;
   sort_numbers(xs, shown->point_count);
-  size_t count = 1;
+  size_t count = 1, lines = 0;
   for (size_t i = 1; i < shown->point_count; i++)
     if (xs[i] > xs[count - 1]) xs[count++] = xs[i];
 
-  const bool logarithmic = shown->drawn->log_x, suits = logarithmic || count <= MOST_SIZE_TICS;
-  double free_from = -INFINITY; // in characters from the left
-  for (size_t i = 0; suits && i < count; i++) {
+  const bool logarithmic = shown->drawn->log_x;
+  double free_from[2] = {-INFINITY, -INFINITY}; // on each line, in characters from the left
+  for (size_t i = 0; i < count && count <= (logarithmic ? 2 * MOST_SIZE_TICS : MOST_SIZE_TICS); i++) {
     const double share =
         logarithmic ? log(xs[i] / span.low) / log(span.high / span.low) : (xs[i] - span.low) / (span.high - span.low);
     const double centre = share * (double)shown->width_characters, half = floor(log10(fmax(xs[i], 1))) / 2 + 1;
-    text_add(script, i == 0 ? "set xtics (" : ", ");
-    const bool has_room = centre - half >= free_from;
-    text_printf(script, has_room ? "'%.10g' " : "'' ", xs[i]);
-    text_printf(script, i + 1 == count ? "%.10g)\n" : "%.10g", xs[i]);
-    if (has_room) free_from = centre + half;
+    const size_t line = centre - half < free_from[0];
+    text_add(script, i == 0 ? "set xtics (\"" : ", \"");
+    if (centre - half >= free_from[line]) {
+      text_printf(script, "%s%.10g", line ? " \\n" : "", xs[i]);
+      free_from[line] = centre + half;
+      if (line + 1 > lines) lines = line + 1;
+    }
+    text_printf(script, "\" %.10g%s", xs[i], i + 1 == count ? ")\n" : "");
   }
   free(xs);
-  return suits;
+  return lines;
 }
 
 static range set_x_axis(text_buffer *script, const panel *shown) {
@@ -125,14 +129,19 @@ static range set_x_axis(text_buffer *script, const panel *shown) {
   span = category_count ? (range){-0.6, (double)category_count - 0.4} : padded(span, 0.04, drawn->log_x);
   text_printf(script, "set xrange [%.10g:%.10g]\n%s logscale x\n", span.low, span.high, drawn->log_x ? "set" : "unset");
 
-  size_t lines = 1;
-  const size_t room = category_count ? shown->width_characters / category_count : 0;
+  size_t lines = 0;
+  const size_t room = category_count ? shown->width_characters * 7 / 8 / category_count : 0;
   if (category_count)
     lines = add_named_tics(script, 'x', shown->categories, room > 7 ? room - 1 : 7);
-  else if (is_roofline(shown))
-    add_log_tics(script, 'x', span);
-  else if (!add_size_tics(script, shown, span))
-    text_add(script, "set xtics autofreq\n");
+  else if (!is_roofline(shown))
+    lines = add_size_tics(script, shown, span);
+  if (lines == 0) {
+    if (drawn->log_x)
+      add_log_tics(script, 'x', span);
+    else
+      text_add(script, "set xtics autofreq\n");
+    lines = 1;
+  }
   // gnuplot allows for tics of one line only.
   text_printf(script, "set bmargin %zu.2\nset xlabel ", lines + 1 + (drawn->x_label.length > 0));
   gnuplot_string(script, text_string(&drawn->x_label), shown->width_characters, false);
@@ -250,7 +259,7 @@ static void add_ceiling(text_buffer *script, text_buffer *behind, const panel *s
   text_add(behind, "$ceiling with lines " GNUPLOT_CEILING_STYLE ", ");
 }
 
-static void mark_losses(text_buffer *script, const panel *shown) {
+static void mark_losses(text_buffer *script, const panel *shown, range x_span) {
   size_t cliffs = 0;
   for (size_t i = 0; i < shown->point_count; i++) cliffs += shown->points[i].cliff_loss > 0;
   for (const figure_point *point = shown->points; point < shown->points + shown->point_count; point++) {
@@ -259,7 +268,10 @@ static void mark_losses(text_buffer *script, const panel *shown) {
     text_add(script, "set label '");
     if (is_cliff && cliffs <= MOST_CLIFF_LABELS && shown->drawn->style != STYLE_POINTS)
       text_printf(script, "%s slower", word_percent(point->cliff_loss - 1).text);
-    text_printf(script, "' at %.10g, %g center front font ',12' offset 0, 1.2 point %s\n", point->x, point->y.value,
+    // Beside the mark, where the line is not, and toward the middle of the panel.
+    const bool in_left_half = 2 * point->x < x_span.low + x_span.high;
+    text_printf(script, "' at %.10g, %g %s front font ',12' offset %g, 0 point %s\n", point->x, point->y.value,
+                in_left_half ? "left" : "right", in_left_half ? 1.6 : -1.6,
                 is_cliff ? GNUPLOT_CLIFF_STYLE : GNUPLOT_STEP_STYLE);
   }
 }
@@ -297,7 +309,7 @@ static void add_plot(text_buffer *script, const panel *shown) {
   else if (panel_shows_ceiling(shown))
     add_ceiling(script, &behind, shown);
   if (shown->drawn->shown->is_ratio) text_add(&behind, "1 with lines lc rgb '#444444' lw 1.5, ");
-  mark_losses(script, shown);
+  mark_losses(script, shown, x_span);
 
   text_add(&behind, text_string(&front));
   text_printf(script, "plot %.*s\nunset label\n", (int)behind.length - 2, behind.data); // without the last comma

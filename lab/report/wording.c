@@ -34,7 +34,12 @@ word word_number(double value) { return with_unit(value, ""); }
 
 word word_time(double ms) { return scaled(ms * 1e6, (const char *const[]){" ns", " us", " ms", " s", NULL}); }
 
-word word_bytes(double bytes) { return scaled(bytes, (const char *const[]){" B", " kB", " MB", " GB", " TB", NULL}); }
+word word_bytes(double bytes) {
+  word few = {""};
+  if (fabs(bytes) < 100) snprintf(few.text, sizeof few.text, "%.0f B", bytes);
+  if (few.text[0]) return few;
+  return scaled(bytes, (const char *const[]){" B", " kB", " MB", " GB", " TB", NULL});
+}
 
 word word_percent(double fraction) {
   word shown = {""};

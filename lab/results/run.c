@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "results/folder.h"
 #include "results/record.h"
+#include "spec/cases.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -24,6 +25,7 @@ bool stored_run_load(const char *folder, const journal_shard *only, stored_run *
   }
   run->config = read_or_warn(run->folder, "config.json");
   run->environment = read_or_warn(run->folder, "env.json");
+  run->planned_cases = only || !run->config ? 0 : (size_t)cases_in_config(run->config);
   return true;
 }
 

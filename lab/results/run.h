@@ -8,6 +8,7 @@ typedef struct stored_run {
   char *folder;
   json_t *config, *environment; // NULL if the file is missing or damaged: the records are worth reading without
   json_t *journal;              // the records of both phases
+  size_t planned_cases;         // by config.json; 0 if it does not say, or only one shard was read
 } stored_run;
 
 // Reads every shard, or `only` one. False, with an error, if there is no journal to read.
