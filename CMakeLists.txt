@@ -11,6 +11,7 @@ option(ANYDIM_WERROR "Treat warnings as errors" OFF)
 set(ANYDIM_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
 
 include(cmake/Compiler.cmake)
+include(cmake/Gpu.cmake)
 include(cmake/InstructionSets.cmake)
 include(cmake/Layers.cmake)
 

@@ -32,6 +32,6 @@ Description: ${PROJECT_DESCRIPTION}
 Version: ${PROJECT_VERSION}
 Cflags: -I\${includedir}
 Libs: -L\${libdir} -lanydim
-Libs.private: -lm -pthread ${OpenMP_C_FLAGS}
+Libs.private: -lm -ldl -pthread ${OpenMP_C_FLAGS}
 ")
 install(FILES ${package}/anydim.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

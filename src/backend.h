@@ -61,9 +61,18 @@ typedef struct {
   anydim_status (*record_event)(anydim_event *event);
   anydim_status (*elapsed)(const anydim_event *start, const anydim_event *end, int64_t *elapsed_ns);
   const ad_kernel *kernels[AD_OPERATION_COUNT];
+
+  // The rest may be NULL.
+  void (*close)(anydim_context *context); ///< Also after an `open` that failed.
+  void (*destroy_event)(anydim_event *event);
+  void (*describe)(const anydim_context *context, anydim_context_info *info);
+  anydim_status (*describe_function)(const anydim_context *context, ad_gpu_function function, anydim_call_info *info);
+  /// These enclose each call that uses the context's own workspace, where calls outlast their return.
+  anydim_status (*acquire_workspace)(anydim_context *context);
+  anydim_status (*release_workspace)(anydim_context *context);
 } ad_backend;
 
-extern const ad_backend ad_cpu_backend;
+extern const ad_backend ad_cpu_backend, ad_cuda_backend;
 
 typedef struct {
   void *data;
@@ -84,7 +93,8 @@ struct anydim_context {
 struct anydim_event {
   anydim_context *context;
   bool recorded;
-  int64_t time_ns;
+  int64_t time_ns; ///< On a CPU.
+  void *handle;    ///< On a GPU, from the first time that it is recorded.
 };
 
 #endif

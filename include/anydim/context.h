@@ -98,10 +98,11 @@ typedef struct anydim_call_info {
 /// Allocates on the context's device, aligned to 64 bytes or more. 0 bytes gives NULL.
 ANYDIM_API anydim_status anydim_allocate(anydim_context *context, size_t bytes, void **data);
 
-/// Frees what anydim_allocate gave. Accepts NULL.
+/// Frees what anydim_allocate gave, once the work that uses it is done. Accepts NULL.
 ANYDIM_API void anydim_free(anydim_context *context, void *data);
 
-/// Copies between the host and the device, or within either, in order with the context's other work.
+/// Copies between the host and the device, or within either, in order with the context's other work. A copy to or from
+/// the host is done when this returns. The two ranges may not overlap.
 ANYDIM_API anydim_status anydim_copy(anydim_context *context, void *to, const void *from, size_t bytes);
 
 /// Waits for all that the context has queued. On a CPU, calls are done when they return.

@@ -85,7 +85,8 @@ static anydim_status run(request *r, anydim_context *context, const void *pointe
   TRY(read_problems(r, context, pointers, count));
   TRY(ad_dispatch_needs(context, r->operation->id, r->group, &needs, NULL));
   TRY(ad_context_workspace(context, needs.workspace_bytes, &workspace));
-  return ad_dispatch_run(context, r->operation->id, r->group, workspace);
+  const anydim_status status = ad_dispatch_run(context, r->operation->id, r->group, workspace);
+  return ad_context_workspace_done(context, needs.workspace_bytes, status);
 }
 
 anydim_status ad_answer_query(anydim_call_info *answer, ad_needs needs, anydim_call_info *info) {

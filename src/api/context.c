@@ -9,7 +9,7 @@
 static const struct {
   const char *name;
   const ad_backend *backend; // NULL where this build has none.
-} devices[] = {{"cpu", &ad_cpu_backend}, {"cuda", NULL}, {"hip", NULL}};
+} devices[] = {{"cpu", &ad_cpu_backend}, {"cuda", &ad_cuda_backend}, {"hip", NULL}};
 
 // Splits "name" or "name:index".
 static anydim_status find_device(const char *device, const ad_backend **backend, int *index) {
@@ -53,13 +53,15 @@ anydim_status anydim_context_create(const char *device, const anydim_context_opt
 }
 
 void anydim_context_destroy(anydim_context *context) {
-  if (context) anydim_free(context, context->own_workspace.data);
+  if (!context) return;
+  anydim_free(context, context->own_workspace.data);
+  if (context->backend && context->backend->close) context->backend->close(context);
   free(context);
 }
 
 anydim_status anydim_context_query(const anydim_context *context, anydim_context_info *info) {
   if (!context) return fail(ANYDIM_INVALID, "context_query: context is NULL");
-  const anydim_context_info answer = {
+  anydim_context_info answer = {
       .device = context->device,
       .isa = context->isa_name,
       .threads = ad_pool_threads(&context->pool, INT64_MAX),
@@ -68,6 +70,7 @@ anydim_status anydim_context_query(const anydim_context *context, anydim_context
       .l3_bytes = context->caches.l3_bytes,
       .workspace_bytes = context->own_workspace.bytes,
   };
+  if (context->backend->describe) context->backend->describe(context, &answer);
   return ad_write_struct("context_query: info", &answer, info, sizeof answer,
                          BYTES_THROUGH(anydim_context_info, workspace_bytes));
 }
@@ -113,13 +116,22 @@ anydim_status ad_context_workspace(anydim_context *context, int64_t bytes, void 
     *workspace = (char *)lent.data + (-(uintptr_t)lent.data & (AD_CACHE_LINE_BYTES - 1));
     return ANYDIM_OK;
   }
+  if (bytes && context->backend->acquire_workspace) TRY(context->backend->acquire_workspace(context));
   if (own->bytes < (size_t)bytes) {
     anydim_free(context, own->data);
     *own = (ad_buffer){0};
-    if (anydim_allocate(context, (size_t)bytes, &own->data) != ANYDIM_OK)
-      return fail(ANYDIM_OUT_OF_MEMORY, "no memory for a workspace of %" PRId64 " bytes", bytes);
+    const anydim_status status = anydim_allocate(context, (size_t)bytes, &own->data);
+    if (status == ANYDIM_OUT_OF_MEMORY) return fail(status, "no memory for a workspace of %" PRId64 " bytes", bytes);
+    TRY(status);
     own->bytes = (size_t)bytes;
   }
   *workspace = own->data;
   return ANYDIM_OK;
+}
+
+anydim_status ad_context_workspace_done(anydim_context *context, int64_t bytes, anydim_status status) {
+  if (!bytes || context->lent_workspace.data || !context->backend->release_workspace) return status;
+  // Even a call that failed may have queued some of its work.
+  const anydim_status released = context->backend->release_workspace(context);
+  return released != ANYDIM_OK ? released : status;
 }

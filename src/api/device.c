@@ -37,7 +37,10 @@ anydim_status anydim_event_create(anydim_context *context, anydim_event **event)
   return ANYDIM_OK;
 }
 
-void anydim_event_destroy(anydim_event *event) { free(event); }
+void anydim_event_destroy(anydim_event *event) {
+  if (event && event->handle) event->context->backend->destroy_event(event);
+  free(event);
+}
 
 anydim_status anydim_event_record(anydim_event *event) {
   if (!event) return fail(ANYDIM_INVALID, "event_record: event is NULL");

@@ -40,7 +40,10 @@ anydim_status ad_dispatch_needs(const anydim_context *context, ad_operation_id o
     const ad_needs own = kernel->needs(context, share);
     needs->workspace_bytes = max_i64(needs->workspace_bytes, own.workspace_bytes);
     needs->launches += own.launches;
-    if (info) append_name(context, kernel, info);
+    if (!info) continue;
+    append_name(context, kernel, info);
+    // Of several kernels, the first in the table is the one that matters most.
+    if (own.busiest.name && !info->block_threads) TRY(context->backend->describe_function(context, own.busiest, info));
   }
   return ANYDIM_OK;
 }

@@ -137,7 +137,7 @@ static anydim_status run(evaluation *e, anydim_context *context, const anydim_ev
     w.workspace = (char *)w.workspace + e->binding.workspace_bytes;
   }
   w.running = true;
-  return submit_steps(&w, &e->binding);
+  return ad_context_workspace_done(context, w.needs.workspace_bytes, submit_steps(&w, &e->binding));
 }
 
 static anydim_status query(evaluation *e, const anydim_context *context, const anydim_evaluate_args *args,

@@ -1,4 +1,5 @@
-// An open GPU, of either vendor, and the launching of kernels on it. This is all that an operation's host code needs.
+// An open GPU, of either vendor, and the launching of kernels on it. An operation's host code needs only
+// ad_gpu_describe and ad_gpu_launch.
 #ifndef AD_GPU_GPU_H
 #define AD_GPU_GPU_H
 
@@ -21,6 +22,19 @@ typedef struct {
 } ad_gpu_properties;
 
 typedef struct ad_gpu ad_gpu;
+typedef struct ad_gpu_driver ad_gpu_driver;
+typedef struct ad_gpu_code ad_gpu_code;
+
+extern const ad_gpu_driver ad_cuda_driver;
+
+/// Opens card `index` to run `code`, on a stream of its own. On failure `*gpu` is NULL.
+anydim_status ad_gpu_open(const ad_gpu_driver *driver, int index, const ad_gpu_code *code, ad_gpu **gpu);
+
+/// Accepts NULL.
+void ad_gpu_close(ad_gpu *gpu);
+
+/// NULL goes back to its own.
+void ad_gpu_set_stream(ad_gpu *gpu, void *stream);
 
 const ad_gpu_properties *ad_gpu_describe(const ad_gpu *gpu);
 
@@ -28,5 +42,8 @@ const ad_gpu_properties *ad_gpu_describe(const ad_gpu *gpu);
 /// returns. It allocates no device memory and waits for nothing, so a graph can capture it.
 anydim_status ad_gpu_launch(ad_gpu *gpu, ad_gpu_function function, int64_t blocks, const void *arguments,
                             size_t argument_bytes);
+
+/// Fills in the registers, block size and occupancy of a kernel.
+anydim_status ad_gpu_describe_function(ad_gpu *gpu, ad_gpu_function function, anydim_call_info *info);
 
 #endif
