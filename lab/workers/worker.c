@@ -62,7 +62,8 @@ static void resume(worker *self) {
 }
 
 void worker_pause(worker *self) {
-  if (!self->process || self->is_paused) return;
+  // `perf record` takes the SIGCHLD of a stop for the end of its child, and stops recording.
+  if (!self->process || self->is_paused || self->launch.is_wrapped) return;
   kill(-self->process, SIGSTOP);
   self->is_paused = true;
 }

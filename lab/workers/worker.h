@@ -31,7 +31,8 @@ outcome worker_open(worker *self, const json_t **opened);
 // error message is the reason. A worker that hangs, or is at work when the run is interrupted, is killed.
 outcome worker_ask(worker *self, json_t *request, const json_t **reply);
 
-// Stops the process until the next request, since idle threads spin and would slow whatever is timed next.
+// Stops the process until the next request, since idle threads spin and would slow whatever is timed next. One
+// under a profiler is left running.
 void worker_pause(worker *self);
 
 // Empties its slots, if it is running, and pauses it.
