@@ -5,12 +5,12 @@
 
 enum {
   // Costs, in the multiply-adds that the same time would do.
-  LOAD_A_COST = 8,          // Of an element of a, which is fetched ahead and often read in place.
-  LOAD_B_COST = 16,         // Of an element of b, which is copied, or else is all that a few rows wait for.
-  FINISH_COST = 8,          // Of an element of d.
-  BLOCK_COST = 2000,        // Of starting a block.
-  MIN_TASK_WORK = 1 << 17,  // Some 3 microseconds, which is what waking a thread takes.
-  MAX_TASKS_PER_THREAD = 8, // More would even out the threads' finishing times no further.
+  LOAD_A_COST = 8,           // Of an element of a, which is fetched ahead and often read in place.
+  LOAD_B_COST = 16,          // Of an element of b, which is copied, or else is all that a few rows wait for.
+  FINISH_COST = 8,           // Of an element of d.
+  BLOCK_COST = 2000,         // Of starting a block.
+  MIN_TASK_WORK = 1 << 17,   // Some 3 microseconds, which is what waking a thread takes.
+  MAX_TASKS_PER_THREAD = 16, // More would even out the threads' finishing times no further.
   FEW_ROWS = 16,
 };
 

@@ -34,7 +34,7 @@ void load_matrix(f32_rows to, const ad_matrix *from, int64_t rows, int64_t colum
 // pattern in time, so one some way on is asked for.
 INLINE void deal_rows_as(anydim_dtype dtype, f32_rows panels, const void *from, int64_t stride, int64_t depth,
                          int64_t count) {
-  enum { ROWS_AHEAD = 4 };
+  enum { ROWS_AHEAD = 12 };
   const int64_t bytes = dtype_bytes(dtype);
   for (int64_t row = 0; row < depth; row++) {
     for (int64_t panel = 0; panel < count; panel++) {

@@ -4,68 +4,90 @@
 // columns that would leave most of a vector empty are dot products, whose lanes run along k.
 #include "cpu/kernels/gemm_strip.h"
 
-INLINE void add_outer_product(vec sums[][TILE_VECTORS], const float *a, int64_t stride, const float *b, int rows,
-                              int vectors) {
-  vec row[TILE_VECTORS];
-  UNROLL for (int v = 0; v < vectors; v++) {
+// The rows of a strip and the vectors that a tile covers. Constants, so that its sums stay in registers.
+typedef struct {
+  int first_row, rows, vectors;
+  bool is_common; ///< Worth unrolling, and has time to fetch ahead.
+} tile_shape;
+
+enum { MAX_VECTORS = 3 };
+
+INLINE void add_outer_product(vec sums[][MAX_VECTORS], tile_shape shape, f32_rows a, f32_rows b) {
+  vec row[MAX_VECTORS];
+  UNROLL for (int v = 0; v < shape.vectors; v++) {
+    const float *from = rows_from(b, v / TILE_VECTORS, v % TILE_VECTORS * VEC_LANES).data;
     // A vector as wide as a line empties L1 faster than the processor's own prefetcher fills it from L2.
-    if (sizeof(vec) == AD_CACHE_LINE_BYTES) prefetch_l1(b + v * VEC_LANES, 6 * TILE_VECTORS * sizeof(vec));
-    row[v] = vec_load(b + v * VEC_LANES);
+    if (sizeof(vec) == AD_CACHE_LINE_BYTES) prefetch_l1(from, 6 * TILE_COLUMNS * sizeof(float));
+    row[v] = vec_load(from);
   }
-  UNROLL for (int i = 0; i < rows; i++) {
-    const vec factor = vec_splat(a[i * stride]);
-    UNROLL for (int v = 0; v < vectors; v++) sums[i][v] = vec_fma(factor, row[v], sums[i][v]);
+  UNROLL for (int i = 0; i < shape.rows; i++) {
+    const vec factor = vec_splat(a.data[i * a.stride]);
+    UNROLL for (int v = 0; v < shape.vectors; v++) sums[i][v] = vec_fma(factor, row[v], sums[i][v]);
   }
 }
 
-INLINE void store_tile(const strip *s, vec sums[][TILE_VECTORS], int64_t column, int rows, int vectors) {
-  const f32_rows in = s->in, out = s->out;
+INLINE void store_tile(const strip *s, vec sums[][MAX_VECTORS], tile_shape shape, int64_t column) {
   const float alpha = s->alpha, beta = s->beta;
   if (alpha != 1) {
-    UNROLL for (int i = 0; i < rows; i++) { UNROLL for (int v = 0; v < vectors; v++) sums[i][v] *= alpha; }
+    UNROLL for (int i = 0; i < shape.rows; i++) { UNROLL for (int v = 0; v < shape.vectors; v++) sums[i][v] *= alpha; }
   }
   if (beta != 0) {
-    UNROLL for (int i = 0; i < rows; i++) {
-      UNROLL for (int v = 0; v < vectors; v++) sums[i][v] =
-          vec_fma(vec_splat(beta), vec_load(in.data + i * in.stride + column + v * VEC_LANES), sums[i][v]);
+    const f32_rows in = rows_from(s->in, shape.first_row, column);
+    UNROLL for (int i = 0; i < shape.rows; i++) {
+      UNROLL for (int v = 0; v < shape.vectors; v++) sums[i][v] =
+          vec_fma(vec_splat(beta), vec_load(rows_from(in, i, v * VEC_LANES).data), sums[i][v]);
     }
   }
-  UNROLL for (int i = 0; i < rows; i++) {
-    UNROLL for (int v = 0; v < vectors; v++) vec_store(out.data + i * out.stride + column + v * VEC_LANES, sums[i][v]);
+  const f32_rows out = rows_from(s->out, shape.first_row, column);
+  UNROLL for (int i = 0; i < shape.rows; i++) {
+    UNROLL for (int v = 0; v < shape.vectors; v++) vec_store(rows_from(out, i, v * VEC_LANES).data, sums[i][v]);
   }
 }
 
-INLINE void multiply_tile(const strip *s, int64_t tile, int rows, int vectors) {
-  const int64_t column = tile * TILE_COLUMNS, stride = s->a.stride;
-  const float *a = s->a.data, *b = s->panels.data + tile * s->panels.stride;
-  vec sums[TILE_ROWS][TILE_VECTORS];
-  UNROLL for (int i = 0; i < rows; i++) {
-    UNROLL for (int v = 0; v < vectors; v++) sums[i][v] = vec_zero();
+INLINE void multiply_tile(const strip *s, tile_shape shape, int64_t panel) {
+  const int64_t column = panel * TILE_COLUMNS;
+  vec sums[TILE_ROWS][MAX_VECTORS];
+  int64_t target = shape.first_row * s->target.stride_bytes + column * s->target.step_bytes;
+  UNROLL for (int i = 0; i < shape.rows; i++, target += s->target.stride_bytes) {
+    UNROLL for (int v = 0; v < shape.vectors; v++) sums[i][v] = vec_zero();
     // By each line's last element, since a row may start anywhere and the tile before has fetched up to here.
-    UNROLL for (int end = vectors * VEC_LANES; end > 0; end -= LINE_FLOATS)
-        prefetch_l1(s->target.data, i * s->target.stride_bytes + (column + end - 1) * s->target.step_bytes);
+    UNROLL for (int last = shape.vectors * VEC_LANES - 1; last >= 0; last -= LINE_FLOATS)
+        prefetch_l1(s->target.data, target + last * s->target.step_bytes);
   }
+
+  f32_rows a = rows_from(s->a, shape.first_row, 0), b = rows_from(s->panels, panel, 0);
   int64_t left = s->depth;
-  if (rows == TILE_ROWS) { // A shorter strip is the last, and too rare to unroll.
-    const int64_t first = tile * s->next_runs_per_tile, count = min_i64(s->next_runs - first, s->next_runs_per_tile);
-    int64_t offset = first * s->next_a.stride_bytes;
-    for (; left >= LINE_FLOATS; left -= LINE_FLOATS, a += LINE_FLOATS, b += LINE_FLOATS * TILE_COLUMNS) {
-      for (int64_t i = 0; i < count; i++) prefetch_l2(s->next_a.data, offset + i * s->next_a.stride_bytes);
-      offset += LINE_FLOATS * s->next_a.step_bytes;
+  if (shape.is_common) {
+    const int64_t first = panel * s->next_runs_per_tile;
+    const int64_t runs = shape.first_row > 0 ? 0 : min_i64(s->next_runs - first, s->next_runs_per_tile);
+    for (int64_t wanted = first * s->next_a.stride_bytes; left >= LINE_FLOATS; left -= LINE_FLOATS) {
+      for (int64_t i = 0; i < runs; i++) prefetch_l2(s->next_a.data, wanted + i * s->next_a.stride_bytes);
+      wanted += LINE_FLOATS * s->next_a.step_bytes;
       // Only in part: given the steps one after another, gcc reorders them and runs out of registers.
 #pragma GCC unroll 4
-      for (int p = 0; p < LINE_FLOATS; p++) add_outer_product(sums, a + p, stride, b + p * TILE_COLUMNS, rows, vectors);
+      for (int p = 0; p < LINE_FLOATS; p++)
+        add_outer_product(sums, shape, rows_from(a, 0, p), rows_from(b, 0, p * TILE_COLUMNS));
+      a.data += LINE_FLOATS;
+      b.data += LINE_FLOATS * TILE_COLUMNS;
     }
   }
-  for (; left > 0; left--, a++, b += TILE_COLUMNS) add_outer_product(sums, a, stride, b, rows, vectors);
-  store_tile(s, sums, column, rows, vectors);
+  for (; left > 0; left--, a.data++, b.data += TILE_COLUMNS) add_outer_product(sums, shape, a, b);
+  store_tile(s, sums, shape, column);
 }
 
 INLINE void multiply_vectors_of(const strip *s, int64_t vectors, int rows) {
-  const int64_t whole = vectors / TILE_VECTORS;
-  for (int64_t tile = 0; tile < whole; tile++) multiply_tile(s, tile, rows, TILE_VECTORS);
+  // A tile of 6 x 1 has too few sums to hide the latency of a multiply-add, and takes the time of 8. So a lone last
+  // vector joins the panel before it, in two tiles of 3 x 3.
+  const bool is_full = rows == TILE_ROWS, joins = is_full && TILE_VECTORS == 2 && vectors % 2 == 1 && vectors > 1;
+  const int64_t panels = vectors / TILE_VECTORS - joins;
+  for (int64_t panel = 0; panel < panels; panel++)
+    multiply_tile(s, (tile_shape){0, rows, TILE_VECTORS, is_full}, panel);
+  if (joins) {
+    for (int row = 0; row < TILE_ROWS; row += 3) multiply_tile(s, (tile_shape){row, 3, 3, true}, panels);
+    return;
+  }
   UNROLL for (int v = 1; v < TILE_VECTORS; v++) {
-    if (vectors % TILE_VECTORS == v) multiply_tile(s, whole, rows, v);
+    if (vectors % TILE_VECTORS == v) multiply_tile(s, (tile_shape){0, rows, v, is_full}, panels);
   }
 }
 
