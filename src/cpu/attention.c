@@ -10,7 +10,7 @@
 enum {
   ENOUGH_ITEMS = 256,       // Keys are split until there are this many: two for each of 128 cores.
   SHARED_PRODUCTS = 100000, // Fewer multiply-adds than this take less time than waking a second thread.
-  MIN_RUN_TILES = 2,
+  MIN_RUN_TILES = 4,        // Below this, packing K and V costs more than an uneven finish does.
 };
 
 // One problem's place in the list.
@@ -91,11 +91,12 @@ static ad_attention_task task_of(const schedule *s, const plan *own, int64_t ite
   return task;
 }
 
-// How many items to take from `item` on: even shares of what is left of its unit, none over a thread's fair share.
+// How many items to take from `item` on: even shares of what is left of its unit, none over two thirds of a
+// thread's share of the whole, since with `causal` the first tiles cost more than the average.
 static int64_t run_length(const schedule *s, const plan *own, int64_t item) {
   const int64_t left_in_unit = own->tiles - (item - own->first_item) % own->tiles;
-  const int64_t fair = s->threads == 1 ? own->run_tiles : (s->items - item) / (2 * (int64_t)s->threads);
-  const int64_t least = s->items >= 2 * MIN_RUN_TILES * (int64_t)s->threads ? MIN_RUN_TILES : 1;
+  const int64_t fair = s->threads == 1 ? own->run_tiles : (s->items - item) / (3 * (int64_t)s->threads) * 2;
+  const int64_t least = clamp_i64(s->items / (4 * (int64_t)s->threads), 1, MIN_RUN_TILES);
   return divide_up(left_in_unit, divide_up(left_in_unit, min_i64(max_i64(fair, least), own->run_tiles)));
 }
 

@@ -64,6 +64,7 @@ typedef struct {
 
 static inline ad_attention_row unit_row(const ad_attention_unit *unit, int64_t row) {
   const int64_t group = unit->problem->group;
+  if (group == 1) return (ad_attention_row){unit->kv_head, row}; // Spares a division.
   return (ad_attention_row){unit->kv_head * group + row % group, row / group};
 }
 

@@ -145,14 +145,14 @@ static void add_to_queries(const backward *work) {
 
 // What this step adds to, and what the next one packs.
 static void expect_rows(recompute *core, int64_t first_seen) {
-  const anydim_tensor *q = &core->problem->q, *grad_out = &core->pass->problem->grad_out, *sums = &core->pass->sums_q;
-  for (int i = 0; i < core->rows && tensor_is_given(sums); i++)
-    expect_row(&core->upcoming, sums, query_address(sums, &core->unit, core->places[i]));
-  for (int64_t row = max_i64(core->first_row - AD_STEP_ROWS, first_seen); row < core->first_row; row++) {
-    const ad_attention_row place = unit_row(&core->unit, row);
-    expect_row(&core->upcoming, q, query_address(q, &core->unit, place));
-    expect_row(&core->upcoming, grad_out, query_address(grad_out, &core->unit, place));
-  }
+  const ad_backward_pass *pass = core->pass;
+  const ad_range next = {max_i64(core->first_row - AD_STEP_ROWS, first_seen), core->first_row};
+  expect_queries(&core->upcoming, &core->problem->q, &core->unit, next);
+  expect_queries(&core->upcoming, &pass->problem->grad_out, &core->unit, next);
+  if (tensor_is_given(&pass->sums_q))
+    expect_queries(&core->upcoming, &pass->sums_q, &core->unit,
+                   (ad_range){core->first_row, core->first_row + core->rows});
+  core->upcoming.per_turn = 2;
 }
 
 static void run_step(backward *work) {

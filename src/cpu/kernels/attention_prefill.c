@@ -181,9 +181,9 @@ INLINE vec weigh_keys(int count, float *scores, vec shift, float unit) {
 }
 
 // One step of the online softmax. Returns the carry: what the new max does to all that was summed before.
-static vec weigh(column c, lane_state *state, float unit) {
+static vec weigh(column c, lane_state *state, vec max, float unit) {
   enum { KEYS = EXPONENTIALS_AT_ONCE };
-  const vec max = largest_score(c, state->max), shift = shift_for(max);
+  const vec shift = shift_for(max);
   vec sum = vec_zero();
   int key = 0;
   for (; key + KEYS <= c.count; key += KEYS) sum += weigh_keys(KEYS, c.scores + key * TILE_LANES, shift, unit);
@@ -210,12 +210,18 @@ static void attend(const prefill *work, query_tile *tile, ad_range block, upcomi
   const int skipped = (int)(keys.first - block.first), count = (int)range_size(keys);
   if (count == 0) return;
   if (!tile->has_output) pack_queries(work, tile);
-  upcoming->per_panel = 1 + upcoming->count * PANEL_ROWS / (count + (int)p->value_dim);
+  upcoming->per_turn = 1 + upcoming->pieces * PANEL_ROWS / (count + p->value_dim);
 
+  // Where the products are the scores, their max is found while they are still in registers.
+  const bool has_rule = work->rule.needs_logits || tensor_is_given(&p->mask);
+  const bool has_edge = keys.first < tile->common_keys.first || keys.end > tile->common_keys.end;
+  float max[TILE_LANES];
+  UNROLL for (int v = 0; v < TILE_VECTORS; v++) vec_store(max + v * VEC_LANES, tile->lanes[v].max);
   multiply_panels(&(tile_product){.panels = work->keys + skipped * p->dim,
                                   .panel_steps = p->dim,
                                   .tile = tile->queries,
                                   .out = work->scores,
+                                  .max = has_rule || has_edge ? NULL : max,
                                   .rows = count,
                                   .steps = (int)p->dim,
                                   .vectors = tile->vectors,
@@ -224,10 +230,10 @@ static void attend(const prefill *work, query_tile *tile, ad_range block, upcomi
   for (int lane = 0; lane < tile->vectors * VEC_LANES; lane += VEC_LANES) {
     const column c = {work->scores + lane, work->mask + skipped * TILE_LANES + lane, tile->places + lane, keys, count};
     lane_state *state = &tile->lanes[lane / VEC_LANES];
-    if (work->rule.needs_logits || tensor_is_given(&p->mask)) apply_rule(work, c);
-    if (keys.first < tile->common_keys.first || keys.end > tile->common_keys.end)
-      apply_band(work, c, tile->common_keys);
-    vec_store(carry + lane, weigh(c, state, work->rule.score_unit));
+    if (has_rule) apply_rule(work, c);
+    if (has_edge) apply_band(work, c, tile->common_keys);
+    const vec largest = has_rule || has_edge ? largest_score(c, state->max) : vec_load(max + lane);
+    vec_store(carry + lane, weigh(c, state, largest, work->rule.score_unit));
     if (p->dropout_threshold) drop_weights(p, c, state->dropout);
   }
   multiply_panels(&(tile_product){.panels = work->values + skipped * PANEL_ROWS,
@@ -255,29 +261,22 @@ static void finish_tile(const prefill *work, const query_tile *tile) {
   }
 }
 
-static void expect_tile(const prefill *work, upcoming_rows *upcoming, const anydim_tensor *tensor,
-                        const query_tile *tile) {
-  for (int lane = 0; lane < range_size(tile->rows); lane++)
-    expect_row(upcoming, tensor, query_address(tensor, &work->task->unit, tile->places[lane]));
-}
-
 // Runs a block past the tiles that see it. A tile is packed just before its first block and stored just after its last,
 // and meanwhile the rows that those will touch, and a share of the next block, are on their way.
 static void run_block(const prefill *work, ad_range tiles, ad_range block, ad_range next_block) {
   const ad_attention_problem *p = work->problem;
+  const ad_attention_unit *unit = &work->task->unit;
   const int64_t share = divide_up(range_size(next_block), range_size(tiles));
   pack_block(work, block);
-  for (int64_t i = tiles.first, key = next_block.first; i < tiles.end; i++) {
+  for (int64_t i = tiles.first, key = next_block.first; i < tiles.end; i++, key += share) {
     query_tile *tile = &work->tiles[i];
     const bool is_last = tile->keys.end <= block.end;
     upcoming_rows upcoming;
-    upcoming.count = upcoming.next = 0;
-    if (i + 1 < tiles.end && !tile[1].has_output) expect_tile(work, &upcoming, &p->q, tile + 1);
-    if (is_last && !work->task->partials) expect_tile(work, &upcoming, &p->out, tile);
-    for (const int64_t end = min_i64(key + share, next_block.end); key < end; key++) {
-      expect_row(&upcoming, &p->k, key_address(&p->k, &work->task->unit, key));
-      expect_row(&upcoming, &p->v, key_address(&p->v, &work->task->unit, key));
-    }
+    expect_nothing(&upcoming);
+    expect_keys(&upcoming, &p->k, unit, (ad_range){key, min_i64(key + share, next_block.end)});
+    expect_keys(&upcoming, &p->v, unit, (ad_range){key, min_i64(key + share, next_block.end)});
+    if (is_last && !work->task->partials) expect_queries(&upcoming, &p->out, unit, tile->rows);
+    if (i + 1 < tiles.end && !tile[1].has_output) expect_queries(&upcoming, &p->q, unit, tile[1].rows);
     attend(work, tile, block, &upcoming);
     if (is_last) finish_tile(work, tile);
   }

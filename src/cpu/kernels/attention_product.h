@@ -9,23 +9,28 @@ typedef struct {
   int row, step;
 } spacing;
 
+INLINE void multiply_step(int rows, int vectors, int row_gap, const float *a, const float *b,
+                          vec sums[][TILE_VECTORS]) {
+  vec lanes[TILE_VECTORS];
+  UNROLL for (int v = 0; v < vectors; v++) lanes[v] = vec_load(b + v * VEC_LANES);
+  UNROLL for (int r = 0; r < rows; r++) {
+    const vec element = vec_splat(a[r * row_gap]);
+    UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = vec_fma(element, lanes[v], sums[r][v]);
+  }
+}
+
 /// One panel of a tile_product, from `a` to `out`, with the sums in registers.
 INLINE void multiply_panel(int rows, int vectors, spacing gaps, const tile_product *product, const float *a,
                            float *out) {
   vec sums[PANEL_ROWS][TILE_VECTORS];
   UNROLL for (int r = 0; r < rows; r++) { UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = vec_zero(); }
   const float *b = product->tile, *const end = b + product->steps * TILE_LANES;
-#pragma GCC unroll 2
-  do {
-    vec lanes[TILE_VECTORS];
-    UNROLL for (int v = 0; v < vectors; v++) lanes[v] = vec_load(b + v * VEC_LANES);
-    UNROLL for (int r = 0; r < rows; r++) {
-      const vec element = vec_splat(a[r * gaps.row]);
-      UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = vec_fma(element, lanes[v], sums[r][v]);
+  if (rows == PANEL_ROWS) // Unrolled, so that a core which issues four instructions a cycle can keep up.
+    for (const float *const last = end - TILE_LANES; b < last; a += 2 * gaps.step, b += 2 * TILE_LANES) {
+      UNROLL for (int i = 0; i < 2; i++)
+          multiply_step(rows, vectors, gaps.row, a + i * gaps.step, b + i * TILE_LANES, sums);
     }
-    a += gaps.step;
-    b += TILE_LANES;
-  } while (b < end);
+  for (; b < end; a += gaps.step, b += TILE_LANES) multiply_step(rows, vectors, gaps.row, a, b, sums);
 
   if (product->carry) {
     UNROLL for (int v = 0; v < vectors; v++) {
@@ -33,6 +38,12 @@ INLINE void multiply_panel(int rows, int vectors, spacing gaps, const tile_produ
       UNROLL for (int r = 0; r < rows; r++) {
         sums[r][v] = vec_fma(vec_load(out + r * TILE_LANES + v * VEC_LANES), carry, sums[r][v]);
       }
+    }
+  } else if (product->max) {
+    UNROLL for (int v = 0; v < vectors; v++) {
+      vec max = sums[0][v];
+      UNROLL for (int r = 1; r < rows; r++) max = vec_max(max, sums[r][v]);
+      vec_store(product->max + v * VEC_LANES, vec_max(max, vec_load(product->max + v * VEC_LANES)));
     }
   }
   UNROLL for (int r = 0; r < rows; r++) {

@@ -36,8 +36,7 @@ void load_step(recompute *work, int64_t first_row, int64_t row_stride, int rows)
   work->first_row = first_row;
   work->row_stride = row_stride;
   work->rows = rows;
-  work->upcoming.count = work->upcoming.next = 0;
-  work->upcoming.per_panel = 1;
+  expect_nothing(&work->upcoming);
   start_list(&work->queries, &p->q);
   start_list(&work->grad_outs, grad_out);
   for (int i = 0; i < rows; i++) {

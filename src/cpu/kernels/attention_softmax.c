@@ -17,7 +17,7 @@ static void write_outputs(const ad_attention_unit *unit, const score_rule *rule,
     memset(values, 0, (size_t)p->value_dim * sizeof *values);
   } else {
     const float factor = p->dropout_scale / sum;
-    for (int64_t i = 0; i < p->value_dim; i++) values[i] *= factor;
+    for (int64_t i = 0; i < p->value_dim; i += VEC_LANES) vec_store(values + i, vec_load(values + i) * factor);
   }
   store_row(p->out.dtype, query_address(&p->out, unit, place), p->out.strides[3], values, p->value_dim);
   if (tensor_is_given(&p->lse))
@@ -42,7 +42,7 @@ void merge_rows(const ad_attention_task *task, int64_t parts) {
   const score_rule rule = score_rule_of(p);
   for (int64_t row = task->rows.first; row < task->rows.end; row++) {
     float max = -INFINITY, sum = 0, values[ANYDIM_MAX_HEAD_DIM];
-    memset(values, 0, (size_t)p->value_dim * sizeof *values);
+    memset(values, 0, (size_t)round_up(p->value_dim, VEC_LANES) * sizeof *values);
     for (int64_t part = 0; part < parts; part++) max = fmaxf(max, partial_row(task, part, row)->max);
     for (int64_t part = 0; part < parts; part++) {
       const ad_partial_row *partial = partial_row(task, part, row);

@@ -100,7 +100,8 @@ INLINE ivec dropout_keeps(const ad_attention_problem *p, dropout_keys row, uvec 
 #define finish_row PER_ISA(ad_finish_row)
 #define merge_rows PER_ISA(ad_merge_rows)
 
-/// Where every forward kernel ends: writes a row's outputs, or its partial row. Overwrites `values`.
+/// Where every forward kernel ends: writes a row's outputs, or its partial row. Overwrites `values`, which is padded
+/// to whole vectors.
 void finish_row(const ad_attention_task *task, const score_rule *rule, int64_t row, float max, float sum,
                 float *values);
 

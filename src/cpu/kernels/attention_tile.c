@@ -85,22 +85,19 @@ void unpack_tile(float *rows, int64_t row_floats, const float *tile, int columns
   }
 }
 
-INLINE void prefetch_some(upcoming_rows *upcoming) {
-  for (int left = upcoming->per_panel; left > 0 && upcoming->next < upcoming->count; left--, upcoming->next++) {
-    const int64_t bytes = upcoming->rows[upcoming->next].bytes;
-    const void *start = upcoming->rows[upcoming->next].start;
-    for (int64_t byte = 0; byte < bytes; byte += AD_CACHE_LINE_BYTES) prefetch_l2(start, byte);
-    prefetch_l2(start, bytes - 1);
-  }
-}
-
 INLINE void multiply_vectors(int vectors, const tile_product *product) {
   const spacing gaps = {.row = 1, .step = PANEL_ROWS};
   const float *panel = product->panels;
   float *out = product->out;
-  for (int left = product->rows; left > 0; panel += product->panel_steps * PANEL_ROWS) {
-    const int rows = product->transposed ? even_panel_rows(left) : (int)min_i64(left, PANEL_ROWS);
-    if (product->upcoming) prefetch_some(product->upcoming);
+  int left = product->rows;
+  for (; left >= (product->transposed ? 2 : 1) * PANEL_ROWS; left -= PANEL_ROWS) {
+    if (product->upcoming && product->upcoming->count) prefetch_some(product->upcoming);
+    multiply_panel(PANEL_ROWS, vectors, gaps, product, panel, out);
+    panel += product->panel_steps * PANEL_ROWS;
+    out += PANEL_ROWS * TILE_LANES;
+  }
+  for (; left > 0; panel += product->panel_steps * PANEL_ROWS) {
+    const int rows = even_panel_rows(left);
     UNROLL for (int count = PANEL_ROWS; count > 0; count--) {
       if (rows == count) multiply_panel(count, vectors, gaps, product, panel, out);
     }

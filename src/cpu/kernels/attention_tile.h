@@ -6,7 +6,7 @@
 #ifndef AD_CPU_KERNELS_ATTENTION_TILE_H
 #define AD_CPU_KERNELS_ATTENTION_TILE_H
 
-#include "cpu/simd/simd.h"
+#include "cpu/kernels/attention_prefetch.h"
 #include "problems/attention.h"
 
 enum {
@@ -74,23 +74,6 @@ void pack_transposed_panels(float *panels, int64_t panel_steps, const row_list *
 /// in whole vectors, so `row_floats` is a multiple of VEC_LANES.
 void unpack_tile(float *rows, int64_t row_floats, const float *tile, int columns);
 
-/// Rows that will be needed soon. A product asks for a few with each panel, so that they arrive behind its arithmetic:
-/// asked for all at once, they would stall the core as loading them does.
-typedef struct {
-  int count, next, per_panel;
-  struct {
-    const void *start;
-    int64_t bytes;
-  } rows[2 * BLOCK_ROWS + 2 * TILE_LANES];
-} upcoming_rows;
-
-/// Adds the row of a tensor of rank 4 that starts at `start`, if it is dense.
-static inline void expect_row(upcoming_rows *upcoming, const anydim_tensor *tensor, const void *start) {
-  if (tensor->strides[3] != 1 || upcoming->count == COUNT_OF(upcoming->rows)) return;
-  upcoming->rows[upcoming->count].start = start;
-  upcoming->rows[upcoming->count++].bytes = tensor->shape[3] * dtype_bytes(tensor->dtype);
-}
-
 /// out[row][lane] = out[row][lane] * carry[lane] + sum over steps of panels[row][step] * tile[step][lane].
 typedef struct {
   const float *panels;
@@ -98,6 +81,7 @@ typedef struct {
   const float *tile;
   float *out;         ///< A tile, with a step for each row.
   const float *carry; ///< NULL overwrites `out`.
+  float *max;         ///< Optional, without a carry: each lane is raised to the largest of its results.
   int rows, steps;
   int vectors;             ///< Of lanes: 1 or TILE_VECTORS.
   bool transposed;         ///< The panels come from pack_transposed_panels.
