@@ -6,7 +6,7 @@ file(GLOB sources CONFIGURE_DEPENDS */*.c)
 list(FILTER sources EXCLUDE REGEX "/cli/main\\.c$")
 add_library(anydim_lab STATIC ${sources})
 target_include_directories(anydim_lab PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(anydim_lab PUBLIC anydim anydim_reference anydim_conformance anydim_probes PkgConfig::LAB_PACKAGES m ${CMAKE_DL_LIBS})
+target_link_libraries(anydim_lab PUBLIC anydim anydim_reference anydim_conformance anydim_probes PkgConfig::LAB_PACKAGES Threads::Threads m ${CMAKE_DL_LIBS})
 
 # Builds the files that match the patterns into the lab, as the table `name`. See base/embedded.h.
 function(anydim_embed name)

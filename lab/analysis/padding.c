@@ -62,7 +62,8 @@ padding_trial *padding_trials(const section *part, size_t *count) {
     for (size_t r = 0; index && r < measured->result_count; r++) {
       const result *padded = &measured->results[r];
       const result *plain = case_result(&part->cases[json_integer_value(index)], padded->impl);
-      const estimate plain_ms = record_time(plain ? plain->record : NULL), padded_ms = record_time(padded->record);
+      if (!plain) continue;
+      const estimate plain_ms = plain->time_ms, padded_ms = padded->time_ms;
       if (plain_ms.value > 0 && padded_ms.value > 0)
         trials[(*count)++] =
             (padding_trial){measured, padded, plain, plain_ms.value / padded_ms.value, judge(plain_ms, padded_ms)};

@@ -83,7 +83,10 @@ static measured_case read_case(const json_t *records, const char *baseline) {
   json_t *record;
   json_array_foreach (records, i, record)
     if (field_is(record, "phase", "sweep"))
-      measured.results[measured.result_count++] = (result){.record = record, .impl = field_text(record, "impl")};
+      measured.results[measured.result_count++] = (result){.record = record,
+                                                           .impl = field_text(record, "impl"),
+                                                           .time_ms = record_time(record),
+                                                           .roofline = roofline_locate(record)};
   json_array_foreach (records, i, record) {
     const bool cliff = is_confirmed(record, "cliff");
     result *slow =

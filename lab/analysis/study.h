@@ -5,6 +5,7 @@
 #define LAB_ANALYSIS_STUDY_H
 
 #include "analysis/layout.h"
+#include "analysis/roofline.h"
 #include "analysis/statistics.h"
 #include "results/run.h"
 
@@ -13,6 +14,8 @@ typedef struct result {
   const char *impl;
   const struct result *baseline; // what the speed-up is against; NULL if there is nothing
   estimate speedup;
+  estimate time_ms; // as record_time gives it
+  roofline_place roofline;
   const json_t *cliff, *step; // the "confirm" of the greatest confirmed loss of each kind, or NULL
 } result;
 

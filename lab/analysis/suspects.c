@@ -28,22 +28,55 @@ static bool moves_with(const axis *other, const axis *swept, direction way) {
   return way == WITH_ALL_SIZES && other->is_size;
 }
 
+// The timed records of one workload. Few of its axes vary among them, and the search looks at only those.
+typedef struct candidates {
+  json_t *records;
+  const axis *varying[MOST_AXES];
+  size_t varying_count;
+  const workload *work;
+} candidates;
+
+static const json_t *value_of(const json_t *record, const axis *which) {
+  return json_object_get(json_object_get(record, "case"), which->name);
+}
+
+static candidates gather(const json_t *records, const workload *work) {
+  candidates all = {.records = json_array(), .work = work};
+  size_t axis_count = 0, i;
+  while (work->axes[axis_count].name) axis_count++;
+  json_t *record;
+  json_array_foreach (records, i, record) {
+    // A later version's case has axes that are unknown here, and might differ from its neighbours in them.
+    if (field_is(record, "workload", work->name) && field_is(record, "phase", "sweep") &&
+        record_measure(record, "p50") > 0 && json_object_size(json_object_get(record, "case")) == axis_count)
+      json_array_append(all.records, record);
+  }
+  for (const axis *which = work->axes; which->name; which++) {
+    const json_t *first = value_of(json_array_get(all.records, 0), which);
+    json_array_foreach (all.records, i, record)
+      if (!json_equal(value_of(record, which), first)) break;
+    if (i < json_array_size(all.records)) all.varying[all.varying_count++] = which;
+  }
+  return all;
+}
+
 // The name of the sweep that a record lies on, or NULL if the axes that would move together differ in its case.
-static char *sweep_key(const json_t *record, const workload *work, const axis *swept, direction way) {
-  const json_t *values = json_object_get(record, "case"), *size = json_object_get(values, swept->name);
+static char *sweep_key(const candidates *all, const json_t *record, const axis *swept, direction way) {
+  const json_t *size = value_of(record, swept);
   if (!json_is_integer(size)) return NULL;
   size_t moving = 0;
-  for (const axis *other = work->axes; other->name; other++) {
+  for (const axis *other = all->work->axes; other->name; other++) {
     if (!moves_with(other, swept, way)) continue;
-    if (!json_equal(json_object_get(values, other->name), size)) return NULL;
     if (way == WITH_ALL_SIZES && other < swept) return NULL; // the first of them names this sweep
+    if (!json_equal(value_of(record, other), size)) return NULL;
     moving++;
   }
   if (way != ALONE && moving == 1) return NULL;
 
-  json_t *fixed = json_copy((json_t *)values);
-  for (const axis *other = work->axes; other->name; other++)
-    if (moves_with(other, swept, way)) json_object_del(fixed, other->name);
+  json_t *fixed = json_object();
+  for (const axis *const *other = all->varying; other < all->varying + all->varying_count; other++)
+    if (!moves_with(*other, swept, way))
+      json_object_set_nocheck(fixed, (*other)->name, (json_t *)value_of(record, *other));
   char *key = record_key(record, fixed, field_text(record, "impl"));
   json_decref(fixed);
   return key;
@@ -114,13 +147,12 @@ static void search_sweep(search *state, const json_t *records, const char *axis_
   free(points);
 }
 
-static void search_axis(search *state, const json_t *records, const workload *work, const axis *swept) {
+static void search_axis(search *state, const candidates *all, const axis *swept) {
   json_t *sweeps = json_object(), *sweep;
   for (direction way = ALONE; way < DIRECTION_COUNT; way++) {
-    for (size_t i = 0; i < json_array_size(records); i++) {
-      const json_t *record = json_array_get(records, i);
-      if (!field_is(record, "workload", work->name) || !field_is(record, "phase", "sweep")) continue;
-      char *key = record_measure(record, "p50") > 0 ? sweep_key(record, work, swept, way) : NULL;
+    for (size_t i = 0; i < json_array_size(all->records); i++) {
+      const json_t *record = json_array_get(all->records, i);
+      char *key = sweep_key(all, record, swept, way);
       if (key) group_add(sweeps, key, record);
     }
   }
@@ -136,9 +168,12 @@ static search search_all(const json_t *records) {
     if (json_is_object(confirm)) is_new(&state, record, field_text(confirm, "kind"), field_text(confirm, "axis"));
   }
   const workload *work = NULL;
-  for (int i = 0; (work = workload_at(i)); i++)
-    for (const axis *swept = work->axes; swept->name; swept++)
-      if (swept->is_size) search_axis(&state, records, work, swept);
+  for (int w = 0; (work = workload_at(w)); w++) {
+    const candidates all = gather(records, work);
+    for (size_t i = 0; i < all.varying_count; i++)
+      if (all.varying[i]->is_size) search_axis(&state, &all, all.varying[i]);
+    json_decref(all.records);
+  }
   json_decref(state.seen);
   return state;
 }

@@ -2,7 +2,6 @@
 #include "report/exports.h"
 
 #include "analysis/padding.h"
-#include "analysis/roofline.h"
 #include "results/record.h"
 
 #include <stdlib.h>
@@ -71,7 +70,7 @@ static json_t *cliff_fields(const result *own) { return loss_fields(own, own->cl
 static json_t *step_fields(const result *own) { return loss_fields(own, own->step, "previous"); }
 
 static json_t *roofline_fields(const result *own) {
-  const roofline_place place = roofline_locate(own->record);
+  const roofline_place place = own->roofline;
   if (!place.bound) return NULL;
   return json_pack("{s:s, s:o, s:o}", "bound", place.bound, "intensity", number_or_null(place.intensity),
                    "peak_fraction", number_or_null(record_measure(own->record, "peak_fraction")));

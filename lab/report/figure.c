@@ -1,7 +1,6 @@
 // Sorts the results that a plot selects into panels, series and points.
 #include "report/figure.h"
 
-#include "analysis/roofline.h"
 #include "base/memory.h"
 #include "report/wording.h"
 #include "results/record.h"
@@ -164,7 +163,7 @@ static estimate measure(builder *build, const selection *chosen, const measured_
 
 // NaN if there are too many categories.
 static double x_of(builder *build, const selection *chosen, const json_t *place, const result *own) {
-  if (build->made.shown->shape == SHAPE_ROOFLINE) return roofline_locate(own->record).intensity;
+  if (build->made.shown->shape == SHAPE_ROOFLINE) return own->roofline.intensity;
   if (build->x_is_number) return field_number(place, build->x);
   text_buffer label = {0};
   if (build->x[0])
@@ -237,8 +236,8 @@ static void add_point(builder *build, const selection *chosen, const measured_ca
       .series = (size_t)series,
       .x = x,
       .y = has_interval ? y : (estimate){y.value, y.value, y.value},
-      .ceiling = has_ceiling ? record_ceiling(own->record, made->shown->ceiling) : NAN,
-      .ceiling_gbs = has_ceiling ? record_ceiling(own->record, "ceiling_gbs") : NAN,
+      .ceiling = has_ceiling ? made->shown->ceiling(&own->roofline) : NAN,
+      .ceiling_gbs = own->roofline.ceiling_gbs,
       .cliff_loss = loss_along(build, own->cliff),
       .step_loss = loss_along(build, own->step),
   };

@@ -3,7 +3,6 @@
 #include "report/findings.h"
 
 #include "analysis/padding.h"
-#include "analysis/roofline.h"
 #include "analysis/speedup.h"
 #include "base/memory.h"
 #include "base/shell.h"
@@ -268,9 +267,9 @@ static void say_padding(writer *out, const char *impl) {
 static void say_roofline(writer *out, const char *impl, const char *bound) {
   tally fractions = {0};
   for (const measured_case *at = out->part->cases; at < out->part->cases + out->part->case_count; at++) {
-    const char *its_bound = roofline_locate(record_of(at, impl)).bound;
-    if (its_bound && strcmp(its_bound, bound) == 0)
-      tally_add(&fractions, record_measure(record_of(at, impl), "peak_fraction"), at);
+    const result *own = case_result(at, impl);
+    if (own && own->roofline.bound && strcmp(own->roofline.bound, bound) == 0)
+      tally_add(&fractions, record_measure(own->record, "peak_fraction"), at);
   }
   if (fractions.count == 0) return;
   text_printf(&out->text, "%s reaches %s", impl, word_percent(fractions.least).text);

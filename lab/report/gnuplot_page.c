@@ -190,7 +190,7 @@ static header make_header(const figure *drawn, const panel *panels, size_t panel
   top.y += 4;
   text_buffer notes = {0};
   add_notes(&notes, drawn);
-  add_paragraph(&top, text_string(&notes), PAGE_CHARACTERS + 20, "textcolor rgb '#555555' font ',13'");
+  add_paragraph(&top, text_string(&notes), PAGE_CHARACTERS + 14, "textcolor rgb '#555555' font ',13'");
   text_free(&notes);
   top.y += 6;
   add_legend(&top, drawn, panels, panel_count);

@@ -16,12 +16,12 @@ static estimate exactly(double value) { return (estimate){value, NAN, NAN}; }
 
 static const json_t *record_of(const result *other) { return other ? other->record : NULL; }
 
-static estimate latency(const metric_input *input) { return record_time(input->own->record); }
+static estimate latency(const metric_input *input) { return input->own->time_ms; }
 
 // The slower quartile of the times gives the lower rate.
 static estimate rate(const metric_input *input, const char *name) {
   const double value = record_measure(input->own->record, name);
-  const estimate time_ms = record_time(input->own->record);
+  const estimate time_ms = input->own->time_ms;
   if (!(value > 0)) return exactly(NAN);
   return (estimate){value, value * time_ms.value / time_ms.high, value * time_ms.value / time_ms.low};
 }
@@ -51,14 +51,17 @@ static estimate memory_saved(const metric_input *input) {
   return exactly(record_measure(record_of(input->yardstick), "memory_bytes") - memory(input).value);
 }
 
+static double compute_ceiling(const roofline_place *place) { return place->ceiling_tflops; }
+static double memory_ceiling(const roofline_place *place) { return place->ceiling_gbs; }
+
 static const metric_unit TIME_UNITS[] = {{"ns", 1e-6}, {"us", 1e-3}, {"ms", 1}, {"s", 1e3}, {0}};
 static const metric_unit BYTE_UNITS[] = {{"bytes", 1}, {"kB", 1e3}, {"MB", 1e6}, {"GB", 1e9}, {0}};
 static const char QUARTILES[] = "the middle half of the samples";
 
 static const metric METRICS[] = {
     {"latency", "time per call", latency, QUARTILES, .units = TIME_UNITS},
-    {"tflops", "TFLOP/s", tflops, QUARTILES, .ceiling = "ceiling_tflops"},
-    {"bandwidth", "GB/s", bandwidth, QUARTILES, .ceiling = "ceiling_gbs"},
+    {"tflops", "TFLOP/s", tflops, QUARTILES, .ceiling = compute_ceiling},
+    {"bandwidth", "GB/s", bandwidth, QUARTILES, .ceiling = memory_ceiling},
     {"tokens_per_s", "tokens/s", tokens, .interval = QUARTILES},
     {"speedup", "speed-up", speedup, "the 95% confidence interval", .yardstick_word = "over", .is_ratio = true},
     {"host_speedup", "host speed-up", host_speedup, .yardstick_word = "over", .is_ratio = true},
@@ -66,7 +69,7 @@ static const metric METRICS[] = {
     {"memory", "extra memory", memory, .units = BYTE_UNITS},
     {"memory_saved", "memory saved", memory_saved, .units = BYTE_UNITS, .yardstick_word = "over"},
     {"kernel", "kernel that ran", .shape = SHAPE_KERNELS},
-    {"roofline", "TFLOP/s", tflops, .ceiling = "ceiling_tflops", .shape = SHAPE_ROOFLINE},
+    {"roofline", "TFLOP/s", tflops, .ceiling = compute_ceiling, .shape = SHAPE_ROOFLINE},
 };
 
 const char *plot_metric_name(int index) {

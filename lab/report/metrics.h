@@ -23,7 +23,7 @@ typedef struct metric {
   estimate (*measure)(const metric_input *input); // NaN where there is nothing to draw
   const char *interval;                           // what the interval is, if there is one
   const metric_unit *units;                       // NULL, or from the smallest up, ending with a NULL name
-  const char *ceiling;                            // NULL, or the field of a round that bounds it
+  double (*ceiling)(const roofline_place *place); // NULL if it has none
   const char *yardstick_word;                     // NULL, or what joins the label to the yardstick's name
   bool is_ratio;                                  // so that 1 is marked
   bool needs_gpu;

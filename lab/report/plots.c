@@ -2,7 +2,6 @@
 #include "report/plots.h"
 
 #include "analysis/grouping.h"
-#include "analysis/roofline.h"
 #include "base/files.h"
 #include "base/memory.h"
 #include "base/process.h"
@@ -127,7 +126,7 @@ static const char *rate_metric(const section *part) {
   for (size_t i = 0; i < part->case_count; i++) {
     const json_t *record = part->cases[i].results[0].record;
     if (record_measure(record, "tokens_per_s") > 0) return "tokens_per_s";
-    const char *bound = roofline_locate(record).bound;
+    const char *bound = part->cases[i].results[0].roofline.bound;
     by_memory += bound ? strcmp(bound, "memory") == 0 : record_is_ok(record) && !(record_measure(record, "tflops") > 0);
     by_compute += bound && strcmp(bound, "compute") == 0;
   }

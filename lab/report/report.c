@@ -12,6 +12,7 @@
 #include "results/record.h"
 #include "spec/values.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -91,10 +92,34 @@ static bool write_pages(const study *whole, const char *folder, const plot_set *
   return ok;
 }
 
+typedef struct export_job {
+  const study *whole;
+  const char *folder;
+  char *failure; // NULL, or why: each thread has its own error message
+} export_job;
+
+static void *run_export_job(void *data) {
+  export_job *job = data;
+  if (!write_exports(job->whole, job->folder)) job->failure = string_copy(error_message());
+  return NULL;
+}
+
+// In a large run the exports take as long as all the rest, so they get a thread. Both halves only read the study.
+static bool write_files(const study *whole, const char *folder, plot_set *plots) {
+  export_job job = {whole, folder, NULL};
+  pthread_t thread;
+  const bool threaded = pthread_create(&thread, NULL, run_export_job, &job) == 0;
+  if (!threaded) run_export_job(&job);
+  bool ok = plots_draw(whole, folder, plots) && write_pages(whole, folder, plots);
+  if (threaded) pthread_join(thread, NULL);
+  if (job.failure) ok = error_set("%s", job.failure);
+  free(job.failure);
+  return ok;
+}
+
 bool report_write(const study *whole, const char *folder) {
   plot_set plots = {0};
-  const bool ok =
-      write_exports(whole, folder) && plots_draw(whole, folder, &plots) && write_pages(whole, folder, &plots);
+  const bool ok = write_files(whole, folder, &plots);
   if (!ok) {
     error_set("%s; the journal has the records, and 'anydim report' writes the rest from it", error_message());
     error_report(STATUS_FAILED);

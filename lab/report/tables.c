@@ -2,7 +2,6 @@
 #include "report/tables.h"
 
 #include "analysis/padding.h"
-#include "analysis/roofline.h"
 #include "base/memory.h"
 #include "report/wording.h"
 #include "results/environment.h"
@@ -43,7 +42,7 @@ static void time_cell(text_buffer *cell, const result *own) {
 }
 
 static void noise_cell(text_buffer *cell, const result *own) {
-  const estimate time_ms = record_time(own->record);
+  const estimate time_ms = own->time_ms;
   if (time_ms.high > time_ms.low) text_add(cell, word_percent((time_ms.high - time_ms.low) / time_ms.value).text);
 }
 
@@ -66,12 +65,12 @@ static void ceiling_cell(text_buffer *cell, const result *own) {
 }
 
 static void bound_cell(text_buffer *cell, const result *own) {
-  const char *bound = roofline_locate(own->record).bound;
+  const char *bound = own->roofline.bound;
   if (bound) text_add(cell, bound);
 }
 
 static void intensity_cell(text_buffer *cell, const result *own) {
-  text_add(cell, word_number(roofline_locate(own->record).intensity).text);
+  text_add(cell, word_number(own->roofline.intensity).text);
 }
 
 static void speedup_cell(text_buffer *cell, const result *own) {
@@ -184,7 +183,7 @@ static void add_overview_row(table *rows, const study *whole, const section *par
 }
 
 table overview_table(const study *whole) {
-  static const char *const counted[] = {"cases", "ok", "wrong or failed", "not run", "cliffs"};
+  static const char *const counted[] = {"cases", "records ok", "wrong or failed", "not run", "cliffs"};
   table rows = {0};
   table_add_column(&rows, "experiment", ALIGN_LEFT);
   for (size_t i = 0; i < COUNT_OF(counted); i++) table_add_column(&rows, counted[i], ALIGN_RIGHT);
