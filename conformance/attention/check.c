@@ -36,11 +36,6 @@ static void run_backward(conf_run *run, const attention_problem *problem) {
 // An error of e in a logit is a relative error of e in its weight. This allows two units in the last place.
 static double logit_rounding(const attention_case *c) { return 2 * FLT_EPSILON * c->largest_logit; }
 
-// Tensor cores take the weights in the inputs' 16-bit dtype, so there a finer output is no more accurate.
-static anydim_dtype working_dtype(const conf_run *run, const attention_case *c) {
-  return conf_on_gpu(run) && c->q_dtype == c->dtype ? ref_coarser(c->dtype, c->out_dtype) : c->out_dtype;
-}
-
 typedef struct forward_oracle {
   const anydim_attention_args *args;
   double *lse; ///< Of every row, kept while the output is checked.
@@ -73,8 +68,7 @@ static void expect_zero_without_keys(conf_run *run, const char *name, const anyd
 void attention_check_forward(conf_run *run, const attention_problem *problem) {
   const anydim_attention_args *args = &problem->forward;
   const forward_oracle oracle = {args, conf_allocate(run, (size_t)ref_row_count(&args->q) * sizeof(double))};
-  const double bound =
-      problem->is.exact ? 0 : ref_bound(working_dtype(run, &problem->is)) + logit_rounding(&problem->is);
+  const double bound = problem->is.exact ? 0 : ref_bound(args->out.dtype) + logit_rounding(&problem->is);
   conf_expect_rows(run, "out", &args->out, bound, out_row, &oracle);
   if (args->lse.dtype) conf_expect_rows(run, "lse", &args->lse, ref_bound(ANYDIM_F32), lse_row, &oracle);
   expect_zero_without_keys(run, "out", &args->out, &args->lse);
@@ -113,7 +107,7 @@ static void check_backward(conf_run *run, const attention_problem *problem) {
       {"grad_mask", &args->grad_mask, ref_attention_grad_mask_row, gradients},
   };
   // The backward pass reads the output as it was rounded.
-  const anydim_dtype coarser = ref_coarser(problem->is.grad_dtype, working_dtype(run, &problem->is));
+  const anydim_dtype coarser = ref_coarser(problem->is.grad_dtype, problem->is.out_dtype);
   const double bound = ref_loose_bound(coarser) + logit_rounding(&problem->is);
   for (size_t i = 0; i < sizeof oracles / sizeof *oracles; i++) {
     const gradient_oracle *oracle = &oracles[i];
