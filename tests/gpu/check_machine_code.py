@@ -1,0 +1,102 @@
+"""What stands in for timing the GPU kernels: their machine code, and that the tests launched each of them.
+
+`make check STEPS=gpu` runs this after the conformance tables, with these set:
+  ANYDIM_GPU_BUILD      a build folder that nvcc has compiled the kernels in
+  ANYDIM_EMULATOR_LOG   the launches that the emulator saw
+"""
+
+import os
+import re
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+
+@dataclass
+class Kernel:
+    file: str
+    name: str
+    architecture: str
+    instructions: set[str]
+
+    def has(self, pattern):
+        return any(re.fullmatch(pattern, instruction) for instruction in self.instructions)
+
+    def __repr__(self):
+        return f"{self.name} for {self.architecture}"
+
+
+def cuobjdump(flag, fatbin):
+    return subprocess.run(["cuobjdump", flag, fatbin], check=True, capture_output=True, text=True).stdout
+
+
+def disassemble(fatbin):
+    kernels, architecture = [], None
+    for line in cuobjdump("--dump-sass", fatbin).splitlines():
+        if match := re.match(r"\s*/\*[0-9a-f]+\*/\s+(?:@\S+\s+)?([A-Z][\w.]*)", line):
+            kernels[-1].instructions.add(match[1])
+        elif match := re.match(r"\s*code for (sm_\w+)", line):
+            architecture = match[1]
+        elif match := re.match(r"\s*Function : (\w+)", line):
+            kernels.append(Kernel(fatbin.stem, match[1], architecture, set()))
+    return kernels
+
+
+@pytest.fixture(scope="module")
+def fatbins():
+    """The library's. Those of the probes are elsewhere."""
+    sources = (Path(__file__).resolve().parents[2] / "src/gpu/kernels").glob("*.cu")
+    return [Path(os.environ["ANYDIM_GPU_BUILD"], "gpu", source.stem + ".fatbin") for source in sorted(sources)]
+
+
+@pytest.fixture(scope="module")
+def kernels(fatbins):
+    found = [kernel for fatbin in fatbins for kernel in disassemble(fatbin)]
+    assert found
+    return found
+
+
+@pytest.fixture(scope="module")
+def tensor_core_kernels(kernels):
+    return [kernel for kernel in kernels if kernel.has(r"HMMA\..*")]
+
+
+def test_every_file_has_code_for_a100_and_h100_and_ptx_for_later_cards(fatbins, kernels):
+    for fatbin in fatbins:
+        assert {kernel.architecture for kernel in kernels if kernel.file == fatbin.stem} == {"sm_80", "sm_90"}
+        assert ".ptx" in cuobjdump("--list-ptx", fatbin)
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("instruction", [r"HMMA\.16816\.F32", r"HMMA\.16816\.F32\.BF16"])
+@pytest.mark.parametrize("operation", ["attention(?!.*backward)", "attention.*backward", "gemm"])
+def test_16_bit_products_run_on_tensor_cores(kernels, operation, instruction, architecture):
+    assert any(
+        re.search(operation, f"{kernel.file} {kernel.name}")
+        and kernel.architecture == architecture
+        and kernel.has(instruction)
+        for kernel in kernels
+    )
+
+
+@pytest.mark.parametrize("instruction", [r"LDSM\..*", r"LDGSTS\..*128"])
+def test_tensor_core_kernels_load_matrices_and_copy_16_bytes_asynchronously(tensor_core_kernels, instruction):
+    assert [kernel for kernel in tensor_core_kernels if not kernel.has(instruction)] == []
+
+
+def test_tensor_core_kernels_do_not_spill(fatbins, tensor_core_kernels):
+    entry = r"entry function '(\w+)' for '(\w+)'.*?(\d+) bytes spill stores, (\d+) bytes spill loads"
+    spilled_bytes = {
+        (name, architecture): int(stores) + int(loads)
+        for fatbin in fatbins
+        for name, architecture, stores, loads in re.findall(entry, fatbin.with_suffix(".ptxas").read_text(), re.DOTALL)
+    }
+    assert [kernel for kernel in tensor_core_kernels if spilled_bytes[kernel.name, kernel.architecture]] == []
+
+
+def test_every_kernel_has_run_on_three_blocks_or_more(kernels):
+    launches = (line.split() for line in Path(os.environ["ANYDIM_EMULATOR_LOG"]).read_text().splitlines())
+    launched = {name for name, blocks, *_ in launches if int(blocks) >= 3}
+    assert {kernel.name for kernel in kernels} - launched == set()
