@@ -58,11 +58,13 @@ static void transpose(ad_gemm_plan *plan) {
   plan->n = m;
 }
 
+static int64_t l2_floats(const ad_gemm_plan *plan) { return plan->context->caches.l2_bytes / (int64_t)sizeof(float); }
+
 // Streaming does less arithmetic a cycle than the tiles do, so it wins only while copying b would take longer: up to
 // twice as many rows if b comes from beyond L2.
 static ad_gemm_method method_for(const ad_gemm_plan *plan, int64_t m, int64_t n, const ad_matrix *b) {
   const int64_t width = plan->loops->tile_columns;
-  const bool is_near = saturating_multiply(n, plan->k) <= plan->context->caches.l2_bytes / (int64_t)sizeof(float);
+  const bool is_near = saturating_multiply(n, plan->k) <= l2_floats(plan);
   if (m > (is_near ? FEW_ROWS / 2 : FEW_ROWS) || plan->k == 0) return AD_GEMM_TILES;
   if (b->column_stride == 1 && n >= width) return AD_GEMM_AXPY;
   if (b->row_stride == 1 && plan->k >= 2 * width) return AD_GEMM_DOT;
@@ -127,11 +129,13 @@ static int64_t even_pieces(int64_t size, int64_t most, int64_t unit) {
   return size <= most ? size : round_up(divide_up(size, divide_up(size, most)), unit);
 }
 
+static bool reads_rows_of_b(const ad_gemm_plan *plan) { return plan->method == AD_GEMM_AXPY && !plan->problem->packed_b; }
+
 // A small d with a long k has too few blocks for a large machine, so k is cut into parts too. Each is deep enough that
 // writing and rereading its sums costs about 1%. Axpy wants whole pages of each row of b, and so counts wide blocks.
 static void cut_depth(ad_gemm_plan *plan) {
   enum { WANTED_BLOCKS = 64, UNIT = 64 };
-  const bool axpy = plan->method == AD_GEMM_AXPY && !plan->problem->packed_b;
+  const bool axpy = reads_rows_of_b(plan);
   const int64_t blocks = plan->batches * divide_up(plan->m, 64) * divide_up(plan->n, axpy ? 2048 : 64);
   const int64_t least_depth = axpy ? clamp_i64(256 * plan->m, 256, 1024) : 1024;
   const int64_t parts = min_i64(divide_up(WANTED_BLOCKS, blocks), plan->k / least_depth);
@@ -145,18 +149,18 @@ typedef struct {
 
 // These two set the depth of a step, and give the largest block that the caches allow with it.
 
-// The sums take half of L1, unless that would cut b's rows into less than a page.
+// Both ways, b is read fastest in long runs, so the few rows of a, and of the sums, each take up to a quarter of L2.
 static block_size fit_stream(ad_gemm_plan *plan) {
-  const int64_t l1_floats = plan->context->caches.l1_bytes / (int64_t)sizeof(float);
-  plan->step_depth = even_pieces(plan->part_depth, 4096, 64);
+  const int64_t length = clamp_i64(l2_floats(plan) / 4 / plan->m, 1024, 16384);
+  plan->step_depth = even_pieces(plan->part_depth, length, 64);
   plan->band_rows = plan->m;
-  return (block_size){plan->m, max_i64(l1_floats / 2 / plan->m, 1024)};
+  return (block_size){plan->m, length};
 }
 
 // A step of b takes half of L2. The rest is for the rows of a and of the sums, on their way through.
 static block_size fit_tiles(ad_gemm_plan *plan) {
   enum { MAX_DEPTH = 1024, MAX_COLUMNS = 1024, MAX_KEPT_SUMS = 1 << 19 };
-  const int64_t b_floats = clamp_i64(plan->context->caches.l2_bytes / (int64_t)sizeof(float) / 2, 1 << 15, 1 << 18);
+  const int64_t b_floats = clamp_i64(l2_floats(plan) / 2, 1 << 15, 1 << 18);
   // A deep step goes over the sums less often, and a wide one over a, which matters more when a has to be copied.
   const int64_t least_depth = matrix_has_f32_rows(&plan->a) ? 512 : 256;
   plan->step_depth = even_pieces(plan->part_depth, clamp_i64(b_floats / plan->n, least_depth, MAX_DEPTH), 16);
@@ -173,6 +177,8 @@ static block_size share_out(const ad_gemm_plan *plan, block_size most, int64_t t
   const ad_gemm_loops *loops = plan->loops;
   const int64_t copies = plan->batches * plan->parts, row_unit = min_i64(loops->tile_rows, plan->m);
   const int64_t least_across = divide_up(plan->n, most.columns), least_down = divide_up(plan->m, most.rows);
+  // Each piece of a row of b is a new run of memory, which takes as long to get going as so many elements take to read.
+  const int64_t restart = reads_rows_of_b(plan) ? 512 : 0;
   block_size best = most;
   double best_time = INFINITY;
   for (int64_t wanted = threads; wanted <= MAX_TASKS_PER_THREAD * threads; wanted *= 2) {
@@ -182,7 +188,7 @@ static block_size share_out(const ad_gemm_plan *plan, block_size most, int64_t t
       const int64_t down = plan->method == AD_GEMM_TILES ? max_i64(divide_up(wanted, per_row), least_down) : 1;
       const int64_t rows = min_i64(round_up(divide_up(plan->m, down), row_unit), plan->m);
       const double rounds = (double)divide_up(per_row * divide_up(plan->m, rows), threads);
-      const double time = (rounds + 0.25) * block_work((double)rows, (double)columns, (double)plan->part_depth);
+      const double time = (rounds + 0.25) * block_work((double)rows, (double)(columns + restart), (double)plan->part_depth);
       if (time < best_time) {
         best = (block_size){rows, columns};
         best_time = time;

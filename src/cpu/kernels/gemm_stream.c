@@ -168,7 +168,7 @@ int64_t stream_scratch_bytes(const ad_gemm_plan *plan) {
   return arena.used_bytes;
 }
 
-void multiply_stream(const ad_gemm_block *block, void *scratch) {
+__attribute__((nonnull)) void multiply_stream(const ad_gemm_block *block, void *scratch) {
   const ad_gemm_plan *plan = block->plan;
   const buffers own = lay_out(plan, &(ad_arena){scratch, 0});
   const int64_t rows = block->rows, columns = block->columns, floats = rows * own.sums.stride;
