@@ -62,7 +62,7 @@ static const ad_gemm_plan *find_plan(const schedule *s, int pass, int64_t *task)
   return &s->products[low].plan;
 }
 
-static void move_to_batch(ad_matrix *matrix, const anydim_tensor *tensor, int64_t batch) {
+static void move_to_batch(ad_view *matrix, const anydim_tensor *tensor, int64_t batch) {
   int64_t offset = 0;
   for (int axis = tensor->rank - 3; batch > 0; axis--) {
     offset += batch % tensor->shape[axis] * tensor->strides[axis];
@@ -77,18 +77,18 @@ static void locate(ad_gemm_block *block) {
   const ad_gemm_problem *problem = plan->problem;
   const int64_t batch = block->batch * plan->folded_batches, first_k = block->part * plan->part_depth;
   block->depth = min_i64(plan->part_depth, plan->k - first_k);
-  block->c = matrix_from(plan->c, block->first_row, block->first_column);
-  block->d = matrix_from(plan->d, block->first_row, block->first_column);
+  block->c = view_from(&plan->c, block->first_row, block->first_column);
+  block->d = view_from(&plan->d, block->first_row, block->first_column);
   move_to_batch(&block->c, problem->beta != 0 ? &problem->c : &problem->d, batch);
   move_to_batch(&block->d, &problem->d, batch);
   if (plan->k == 0) return; // a and b have no elements, and are not looked at.
 
-  block->a = matrix_from(plan->a, block->first_row, first_k);
+  block->a = view_from(&plan->a, block->first_row, first_k);
   move_to_batch(&block->a, plan->transposed ? &problem->b : &problem->a, batch);
   if (problem->packed_b) {
-    block->b = matrix_from(plan->b, first_k, block->first_column * plan->k);
+    block->b = view_from(&plan->b, first_k, block->first_column * plan->k);
   } else {
-    block->b = matrix_from(plan->b, first_k, block->first_column);
+    block->b = view_from(&plan->b, first_k, block->first_column);
     move_to_batch(&block->b, plan->transposed ? &problem->a : &problem->b, batch);
   }
 }
@@ -173,8 +173,7 @@ static void pack_task(void *data, int64_t panel, int thread) {
   (void)thread;
   const packing *p = data;
   const int64_t width = p->loops->tile_columns, first = panel * width;
-  const ad_matrix whole = {p->b->data, p->b->dtype, p->b->strides[0], p->b->strides[1]},
-                  b = matrix_from(whole, 0, first);
+  const ad_view whole = {p->b->data, p->b->dtype, p->b->strides[0], p->b->strides[1]}, b = view_from(&whole, 0, first);
   p->loops->pack_panel(p->panels + panel * panel_bytes(p), &b, p->b->shape[0], min_i64(width, p->b->shape[1] - first));
 }
 

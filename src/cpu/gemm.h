@@ -5,36 +5,19 @@
 #ifndef AD_CPU_GEMM_H
 #define AD_CPU_GEMM_H
 
-#include "base/dtype.h"
 #include "base/sizes.h"
 #include "cpu/isa.h"
+#include "cpu/view.h"
 #include "problems/gemm.h"
 
 extern const ad_kernel ad_cpu_gemm[], ad_cpu_gemm_pack[];
 
-typedef struct {
-  void *data;
-  anydim_dtype dtype;
-  int64_t row_stride, column_stride;
-} ad_matrix;
-
-static inline void *matrix_at(const ad_matrix *matrix, int64_t row, int64_t column) {
-  return (char *)matrix->data +
-         (row * matrix->row_stride + column * matrix->column_stride) * dtype_bytes(matrix->dtype);
+static inline ad_view view_transposed(ad_view view) {
+  return (ad_view){view.data, view.dtype, view.column_stride, view.row_stride};
 }
 
-/// The part of `matrix` that starts at (row, column).
-static inline ad_matrix matrix_from(ad_matrix matrix, int64_t row, int64_t column) {
-  matrix.data = matrix_at(&matrix, row, column);
-  return matrix;
-}
-
-static inline ad_matrix matrix_transposed(ad_matrix matrix) {
-  return (ad_matrix){matrix.data, matrix.dtype, matrix.column_stride, matrix.row_stride};
-}
-
-static inline bool matrix_has_f32_rows(const ad_matrix *matrix) {
-  return matrix->dtype == ANYDIM_F32 && matrix->column_stride == 1;
+static inline bool view_has_f32_rows(const ad_view *view) {
+  return view->dtype == ANYDIM_F32 && view->column_stride == 1;
 }
 
 typedef enum {
@@ -55,7 +38,7 @@ typedef struct {
   int64_t folded_batches; ///< So many of the caller's batches, which share one b, stand on top of each other as one.
   int64_t batches, m, n, k;
   /// Those of the first batch. A packed b is panels of [k][tile_columns], one after another, and this is the first.
-  ad_matrix a, b, c, d;
+  ad_view a, b, c, d;
   bool tiles_write_d; ///< c and d are rows of f32, and nothing comes between the sums and d.
 
   int64_t parts, part_depth; ///< Parts of k are summed apart, by any threads, and added up in a second pass.
@@ -78,7 +61,7 @@ typedef struct {
   int64_t batch, part;
   int64_t first_row, first_column;
   int64_t rows, columns, depth;
-  ad_matrix a, b, c, d; ///< Each starts at the block.
+  ad_view a, b, c, d; ///< Each starts at the block.
 } ad_gemm_block;
 
 typedef struct ad_gemm_loops {
@@ -90,7 +73,7 @@ typedef struct ad_gemm_loops {
   /// The second pass, over a block of the first part.
   void (*add_parts)(const ad_gemm_block *block);
   /// Makes a panel of packed weights, in b's dtype, from the first `columns` of b.
-  void (*pack_panel)(void *panel, const ad_matrix *b, int64_t k, int64_t columns);
+  void (*pack_panel)(void *panel, const ad_view *b, int64_t k, int64_t columns);
 } ad_gemm_loops;
 
 DECLARE_PER_ISA(ad_gemm_loops);

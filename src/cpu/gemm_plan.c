@@ -14,15 +14,15 @@ enum {
   FEW_ROWS = 16,
 };
 
-static ad_matrix matrix_of(const anydim_tensor *tensor) {
+static ad_view matrix_of(const anydim_tensor *tensor) {
   const int rank = tensor->rank;
   // The stride of an axis of size 1 is free, and 1 is the one that the quick paths look for.
-  return (ad_matrix){tensor->data, tensor->dtype, tensor->shape[rank - 2] == 1 ? 1 : tensor->strides[rank - 2],
-                     tensor->shape[rank - 1] == 1 ? 1 : tensor->strides[rank - 1]};
+  return (ad_view){tensor->data, tensor->dtype, tensor->shape[rank - 2] == 1 ? 1 : tensor->strides[rank - 2],
+                   tensor->shape[rank - 1] == 1 ? 1 : tensor->strides[rank - 1]};
 }
 
 // Whether a step along the batch axis `axis` is m rows of `matrix`. Any step is, for a matrix of one row.
-static bool continues_rows(const anydim_tensor *tensor, int axis, int64_t m, ad_matrix *matrix) {
+static bool continues_rows(const anydim_tensor *tensor, int axis, int64_t m, ad_view *matrix) {
   if (m == 1) matrix->row_stride = tensor->strides[axis];
   return tensor->strides[axis] == saturating_multiply(m, matrix->row_stride);
 }
@@ -33,7 +33,7 @@ static void fold_batches(ad_gemm_plan *plan) {
   for (int axis = problem->d.rank - 3; axis >= 0; axis--) {
     const int64_t size = problem->d.shape[axis];
     if (size == 1) continue;
-    ad_matrix a = plan->a, c = plan->c, d = plan->d;
+    ad_view a = plan->a, c = plan->c, d = plan->d;
     if (!problem->packed_b && problem->b.strides[axis] != 0) return;
     if (!continues_rows(&problem->a, axis, plan->m, &a) || !continues_rows(&problem->d, axis, plan->m, &d)) return;
     if (problem->beta != 0 && !continues_rows(&problem->c, axis, plan->m, &c)) return;
@@ -47,13 +47,13 @@ static void fold_batches(ad_gemm_plan *plan) {
 }
 
 static void transpose(ad_gemm_plan *plan) {
-  const ad_matrix a = plan->a;
+  const ad_view a = plan->a;
   const int64_t m = plan->m;
   plan->transposed = !plan->transposed;
-  plan->a = matrix_transposed(plan->b);
-  plan->b = matrix_transposed(a);
-  plan->c = matrix_transposed(plan->c);
-  plan->d = matrix_transposed(plan->d);
+  plan->a = view_transposed(plan->b);
+  plan->b = view_transposed(a);
+  plan->c = view_transposed(plan->c);
+  plan->d = view_transposed(plan->d);
   plan->m = plan->n;
   plan->n = m;
 }
@@ -62,7 +62,7 @@ static int64_t l2_floats(const ad_gemm_plan *plan) { return plan->context->cache
 
 // Streaming does less arithmetic a cycle than the tiles do, so it wins only while copying b would take longer: up to
 // twice as many rows if b comes from beyond L2.
-static ad_gemm_method method_for(const ad_gemm_plan *plan, int64_t m, int64_t n, const ad_matrix *b) {
+static ad_gemm_method method_for(const ad_gemm_plan *plan, int64_t m, int64_t n, const ad_view *b) {
   const int64_t width = plan->loops->tile_columns;
   const bool is_near = saturating_multiply(n, plan->k) <= l2_floats(plan);
   if (m > (is_near ? FEW_ROWS / 2 : FEW_ROWS) || plan->k == 0) return AD_GEMM_TILES;
@@ -75,7 +75,7 @@ static ad_gemm_method method_for(const ad_gemm_plan *plan, int64_t m, int64_t n,
 static void choose_method(ad_gemm_plan *plan) {
   plan->method = method_for(plan, plan->m, plan->n, &plan->b);
   if (plan->problem->packed_b || (plan->method != AD_GEMM_TILES && plan->m <= plan->n)) return;
-  const ad_matrix b = matrix_transposed(plan->a);
+  const ad_view b = view_transposed(plan->a);
   const ad_gemm_method other = method_for(plan, plan->n, plan->m, &b);
   const bool by_columns = plan->d.row_stride == 1 && plan->d.column_stride != 1;
   if (other != AD_GEMM_TILES || (plan->method == AD_GEMM_TILES && by_columns)) {
@@ -100,7 +100,7 @@ static void look_at(ad_gemm_plan *plan, const anydim_context *context, const ad_
   plan->c = matrix_of(problem->beta != 0 ? &problem->c : &problem->d);
   plan->d = matrix_of(&problem->d);
   const anydim_packed_weights *packed = problem->packed_b;
-  plan->b = packed ? (ad_matrix){packed->data, packed->dtype, plan->loops->tile_columns, 1} : matrix_of(&problem->b);
+  plan->b = packed ? (ad_view){packed->data, packed->dtype, plan->loops->tile_columns, 1} : matrix_of(&problem->b);
   fold_batches(plan);
   choose_method(plan);
 }
@@ -129,7 +129,9 @@ static int64_t even_pieces(int64_t size, int64_t most, int64_t unit) {
   return size <= most ? size : round_up(divide_up(size, divide_up(size, most)), unit);
 }
 
-static bool reads_rows_of_b(const ad_gemm_plan *plan) { return plan->method == AD_GEMM_AXPY && !plan->problem->packed_b; }
+static bool reads_rows_of_b(const ad_gemm_plan *plan) {
+  return plan->method == AD_GEMM_AXPY && !plan->problem->packed_b;
+}
 
 // A small d with a long k has too few blocks for a large machine, so k is cut into parts too. Each is deep enough that
 // writing and rereading its sums costs about 1%. Axpy wants whole pages of each row of b, and so counts wide blocks.
@@ -162,7 +164,7 @@ static block_size fit_tiles(ad_gemm_plan *plan) {
   enum { MAX_DEPTH = 1024, MAX_COLUMNS = 1024, MAX_KEPT_SUMS = 1 << 19 };
   const int64_t b_floats = clamp_i64(l2_floats(plan) / 2, 1 << 15, 1 << 18);
   // A deep step goes over the sums less often, and a wide one over a, which matters more when a has to be copied.
-  const int64_t least_depth = matrix_has_f32_rows(&plan->a) ? 512 : 256;
+  const int64_t least_depth = view_has_f32_rows(&plan->a) ? 512 : 256;
   plan->step_depth = even_pieces(plan->part_depth, clamp_i64(b_floats / plan->n, least_depth, MAX_DEPTH), 16);
   // Transposing a takes whole vectors of rows, and an epilogue takes thousands of elements to repay its call.
   const bool wide_bands = plan->a.column_stride != 1 || plan->problem->epilogue;
@@ -188,7 +190,8 @@ static block_size share_out(const ad_gemm_plan *plan, block_size most, int64_t t
       const int64_t down = plan->method == AD_GEMM_TILES ? max_i64(divide_up(wanted, per_row), least_down) : 1;
       const int64_t rows = min_i64(round_up(divide_up(plan->m, down), row_unit), plan->m);
       const double rounds = (double)divide_up(per_row * divide_up(plan->m, rows), threads);
-      const double time = (rounds + 0.25) * block_work((double)rows, (double)(columns + restart), (double)plan->part_depth);
+      const double time =
+          (rounds + 0.25) * block_work((double)rows, (double)(columns + restart), (double)plan->part_depth);
       if (time < best_time) {
         best = (block_size){rows, columns};
         best_time = time;
@@ -202,7 +205,7 @@ void ad_plan_gemm(ad_gemm_plan *plan, const anydim_context *context, const ad_ge
   look_at(plan, context, problem);
   cut_depth(plan);
   plan->tiles_write_d =
-      plan->parts == 1 && !problem->epilogue && matrix_has_f32_rows(&plan->d) && matrix_has_f32_rows(&plan->c);
+      plan->parts == 1 && !problem->epilogue && view_has_f32_rows(&plan->d) && view_has_f32_rows(&plan->c);
   const block_size most = plan->method == AD_GEMM_TILES ? fit_tiles(plan) : fit_stream(plan);
 
   // A small member of a group need not be spread over every thread.

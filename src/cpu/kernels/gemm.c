@@ -1,7 +1,6 @@
 // The way from a product's sums to d, which all its methods share, and the table of its loops.
 #include "cpu/kernels/gemm.h"
 
-#include "cpu/kernels/rows.h"
 #include "cpu/region.h"
 
 // to += factor * from
@@ -19,7 +18,7 @@ static void add_c(const ad_gemm_block *block, int64_t row, float *sums) {
   float c[PIECE];
   for (int64_t column = 0; column < block->columns; column += PIECE) {
     const int64_t count = min_i64(PIECE, block->columns - column);
-    load_row(c, block->c.dtype, matrix_at(&block->c, row, column), block->c.column_stride, count);
+    load_row(c, block->c.dtype, view_at(&block->c, row, column), block->c.column_stride, count);
     add_scaled(sums + column, block->plan->problem->beta, c, count);
   }
 }
@@ -27,10 +26,10 @@ static void add_c(const ad_gemm_block *block, int64_t row, float *sums) {
 // The epilogue knows only the caller's view, so this undoes the plan's transposing and folding.
 static void run_epilogue(const ad_gemm_block *block, int64_t first, int64_t rows, f32_rows sums) {
   const ad_gemm_plan *plan = block->plan;
-  ad_product_tile whole = {sums.data, sums.stride,   1, 0, block->first_row + first, block->first_column,
+  ad_product_tile whole = {sums.data, sums.pitch,    1, 0, block->first_row + first, block->first_column,
                            rows,      block->columns};
   if (plan->transposed)
-    whole = (ad_product_tile){sums.data, 1, sums.stride, 0, whole.first_column, whole.first_row, whole.columns, rows};
+    whole = (ad_product_tile){sums.data, 1, sums.pitch, 0, whole.first_column, whole.first_row, whole.columns, rows};
   const int64_t batch_rows = (plan->transposed ? plan->n : plan->m) / plan->folded_batches;
   for (int64_t done = 0; done < whole.rows;) {
     ad_product_tile tile = whole;
@@ -45,13 +44,13 @@ static void run_epilogue(const ad_gemm_block *block, int64_t first, int64_t rows
 
 static void write_rows(const ad_gemm_block *block, int64_t first, int64_t rows, f32_rows sums) {
   const ad_gemm_problem *problem = block->plan->problem;
-  for (int64_t row = 0; row < rows; row++) {
-    float *values = sums.data + row * sums.stride;
-    if (problem->beta != 0) add_c(block, first + row, values);
-    if (!problem->epilogue)
-      store_row(block->d.dtype, matrix_at(&block->d, first + row, 0), block->d.column_stride, values, block->columns);
+  for (int64_t row = 0; problem->beta != 0 && row < rows; row++) add_c(block, first + row, row_of(sums, row));
+  if (problem->epilogue) {
+    run_epilogue(block, first, rows, sums);
+    return;
   }
-  if (problem->epilogue) run_epilogue(block, first, rows, sums);
+  const ad_view d = view_from(&block->d, first, 0);
+  store_block(&d, sums.data, sums.pitch, rows, block->columns);
 }
 
 static f32_rows partial_sums(const ad_gemm_block *block, int64_t part) {
@@ -65,8 +64,8 @@ void finish_rows(const ad_gemm_block *block, int64_t first, int64_t rows, f32_ro
     write_rows(block, first, rows, sums);
     return;
   }
-  const ad_matrix from = {sums.data, ANYDIM_F32, sums.stride, 1};
-  load_matrix(rows_from(partial_sums(block, block->part), first, 0), &from, rows, block->columns);
+  const ad_view from = {sums.data, ANYDIM_F32, sums.pitch, 1};
+  load_view(rows_from(partial_sums(block, block->part), first, 0), &from, rows, block->columns);
 }
 
 // The block spans whole rows, so each part of it is one run of memory.

@@ -3,7 +3,7 @@
 #define AD_CPU_KERNELS_GEMM_H
 
 #include "cpu/gemm.h"
-#include "cpu/simd/simd.h"
+#include "cpu/kernels/blocks.h"
 
 // A tile of sums lives in registers, beside one row of b and one broadcast element of a.
 enum {
@@ -18,23 +18,20 @@ enum {
   LINE_FLOATS = AD_CACHE_LINE_BYTES / sizeof(float),
 };
 
-/// Rows of f32.
-typedef struct {
-  float *data;
-  int64_t stride;
-} f32_rows;
-
 static inline f32_rows rows_from(f32_rows rows, int64_t row, int64_t column) {
-  return (f32_rows){rows.data + row * rows.stride + column, rows.stride};
+  return (f32_rows){rows.data + row * rows.pitch + column, rows.pitch};
 }
 
 /// Scratch rows that lie an odd number of cache lines apart, so that they spread over all the cache's sets.
 static inline f32_rows take_rows(ad_arena *arena, int64_t rows, int64_t floats) {
-  const int64_t stride = (divide_up(floats, LINE_FLOATS) | 1) * LINE_FLOATS;
-  return (f32_rows){ad_arena_floats(arena, rows * stride), stride};
+  const int64_t pitch = (divide_up(floats, LINE_FLOATS) | 1) * LINE_FLOATS;
+  return (f32_rows){ad_arena_floats(arena, rows * pitch), pitch};
 }
 
-#define load_matrix PER_ISA(ad_gemm_load_matrix)
+static inline void load_view(f32_rows to, const ad_view *from, int64_t rows, int64_t columns) {
+  load_block(to.data, to.pitch, from, rows, columns);
+}
+
 #define load_panels PER_ISA(ad_gemm_load_panels)
 #define pack_panel PER_ISA(ad_gemm_pack_panel)
 #define add_dots PER_ISA(ad_gemm_add_dots)
@@ -45,14 +42,11 @@ static inline f32_rows take_rows(ad_arena *arena, int64_t rows, int64_t floats) 
 #define stream_scratch_bytes PER_ISA(ad_gemm_stream_scratch_bytes)
 #define multiply_stream PER_ISA(ad_gemm_multiply_stream)
 
-/// Copies and converts a matrix of any strides.
-void load_matrix(f32_rows to, const ad_matrix *from, int64_t rows, int64_t columns);
-
-/// Copies b into panels of [depth][TILE_COLUMNS], `panels.stride` apart, with zeros after its last column.
-void load_panels(f32_rows panels, const ad_matrix *b, int64_t depth, int64_t columns);
+/// Copies b into panels of [depth][TILE_COLUMNS], `panels.pitch` apart, with zeros after its last column.
+void load_panels(f32_rows panels, const ad_view *b, int64_t depth, int64_t columns);
 
 /// sums[i][j] += row i of a · column j of b, whose columns are dense.
-void add_dots(f32_rows sums, f32_rows a, const ad_matrix *b, int64_t rows, int64_t columns, int64_t depth);
+void add_dots(f32_rows sums, f32_rows a, const ad_view *b, int64_t rows, int64_t columns, int64_t depth);
 
 /// Takes alpha * a·b for some rows of a block, from `first` on, the rest of the way to d. May change `sums`.
 void finish_rows(const ad_gemm_block *block, int64_t first, int64_t rows, f32_rows sums);
@@ -63,6 +57,6 @@ void multiply_tiled(const ad_gemm_block *block, void *scratch);
 int64_t stream_scratch_bytes(const ad_gemm_plan *plan);
 void multiply_stream(const ad_gemm_block *block, void *scratch);
 void add_parts(const ad_gemm_block *block);
-void pack_panel(void *panel, const ad_matrix *b, int64_t k, int64_t columns);
+void pack_panel(void *panel, const ad_view *b, int64_t k, int64_t columns);
 
 #endif

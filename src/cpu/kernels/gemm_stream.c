@@ -26,7 +26,7 @@ INLINE void axpy_tile(anydim_dtype dtype, f32_rows sums, runs r, int count, int6
   }
   const float *a = r.a.data;
   float *to = sums.data + column;
-  for (int64_t row = 0; row < rows; row++, a += r.a.stride, to += sums.stride) {
+  for (int64_t row = 0; row < rows; row++, a += r.a.pitch, to += sums.pitch) {
     vec terms[TILE_VECTORS];
     UNROLL for (int p = 0; p < count; p++) {
       const vec factor = vec_splat(a[p * r.gap]);
@@ -74,8 +74,8 @@ INLINE void axpy_panel(anydim_dtype dtype, f32_rows sums, f32_rows a, const void
 }
 
 // sums += a·b, where b's rows are dense. The rows of `sums` have room for whole vectors.
-INLINE void add_axpys_as(anydim_dtype dtype, f32_rows sums, f32_rows a, const ad_matrix *b, int64_t rows,
-                         int64_t columns, int64_t depth) {
+INLINE void add_axpys_as(anydim_dtype dtype, f32_rows sums, f32_rows a, const ad_view *b, int64_t rows, int64_t columns,
+                         int64_t depth) {
   const int64_t gap = depth / RUNS, done = gap * RUNS;
   const runs all = {a, b->data, b->row_stride, gap};
   if (rows == 1) { // With code of its own, a's elements stay in registers.
@@ -86,11 +86,11 @@ INLINE void add_axpys_as(anydim_dtype dtype, f32_rows sums, f32_rows a, const ad
     axpy_runs(dtype, sums, all, RUNS, rows, columns, gap);
   }
   if (done == depth) return;
-  const runs rest = {rows_from(a, 0, done), matrix_at(b, done, 0), b->row_stride, 0};
+  const runs rest = {rows_from(a, 0, done), view_at(b, done, 0), b->row_stride, 0};
   axpy_runs(dtype, sums, rest, 1, rows, columns, depth - done);
 }
 
-static void add_axpys(f32_rows sums, f32_rows a, const ad_matrix *b, int64_t rows, int64_t columns, int64_t depth) {
+static void add_axpys(f32_rows sums, f32_rows a, const ad_view *b, int64_t rows, int64_t columns, int64_t depth) {
   switch (b->dtype) {
   case ANYDIM_F16: add_axpys_as(ANYDIM_F16, sums, a, b, rows, columns, depth); break;
   case ANYDIM_BF16: add_axpys_as(ANYDIM_BF16, sums, a, b, rows, columns, depth); break;
@@ -104,7 +104,7 @@ enum { DOT_ROWS = TILE_VECTORS, DOT_COLUMNS = TILE_ROWS };
 INLINE void dot_step(anydim_dtype dtype, vec *dots, f32_rows a, const void *const *b, int64_t p, int rows, int lanes) {
   vec left[DOT_ROWS];
   UNROLL for (int i = 0; i < rows; i++) {
-    const float *from = a.data + i * a.stride + p;
+    const float *from = a.data + i * a.pitch + p;
     left[i] = lanes == VEC_LANES ? vec_load(from) : vec_load_first(from, lanes);
   }
   UNROLL for (int j = 0; j < DOT_COLUMNS; j++) {
@@ -114,8 +114,9 @@ INLINE void dot_step(anydim_dtype dtype, vec *dots, f32_rows a, const void *cons
   }
 }
 
-INLINE void dot_tile(anydim_dtype dtype, f32_rows sums, f32_rows a, const void *const *b, int rows, int64_t columns,
-                     int64_t depth) {
+// Of the tile's columns, `count` exist, and they lie `gap` apart in `sums`.
+INLINE void dot_tile(anydim_dtype dtype, f32_rows sums, f32_rows a, const void *const *b, int rows, int64_t count,
+                     int64_t gap, int64_t depth) {
   enum { DOTS = (DOT_ROWS * DOT_COLUMNS + VEC_LANES - 1) / VEC_LANES * VEC_LANES };
   vec dots[DOTS];
   UNROLL for (int i = 0; i < DOTS; i++) dots[i] = vec_zero();
@@ -125,25 +126,28 @@ INLINE void dot_tile(anydim_dtype dtype, f32_rows sums, f32_rows a, const void *
   float totals[DOTS];
   UNROLL for (int i = 0; i < rows * DOT_COLUMNS; i += VEC_LANES) vec_store(totals + i, vec_sums(dots + i));
   for (int i = 0; i < rows; i++)
-    for (int64_t j = 0; j < columns; j++) sums.data[i * sums.stride + j] += totals[i * DOT_COLUMNS + j];
+    for (int64_t j = 0; j < count; j++) sums.data[i * sums.pitch + j * gap] += totals[i * DOT_COLUMNS + j];
 }
 
-INLINE void add_dots_as(anydim_dtype dtype, f32_rows sums, f32_rows a, const ad_matrix *b, int64_t rows,
-                        int64_t columns, int64_t depth) {
-  for (int64_t column = 0; column < columns; column += DOT_COLUMNS) {
-    const int64_t count = min_i64(DOT_COLUMNS, columns - column);
+INLINE void add_dots_as(anydim_dtype dtype, f32_rows sums, f32_rows a, const ad_view *b, int64_t rows, int64_t columns,
+                        int64_t depth) {
+  // A tile's columns lie far apart, so that each carries on in memory from the one before, however short they are.
+  const int64_t gap = divide_up(columns, DOT_COLUMNS);
+  for (int64_t column = 0; column < gap; column++) {
+    const int64_t count = min_i64(divide_up(columns - column, gap), DOT_COLUMNS);
     const void *starts[DOT_COLUMNS]; // A short tile repeats its last column.
     for (int j = 0; j < DOT_COLUMNS; j++)
-      starts[j] = (const char *)b->data + (column + min_i64(j, count - 1)) * b->column_stride * dtype_bytes(dtype);
+      starts[j] =
+          (const char *)b->data + (column + min_i64(j, count - 1) * gap) * b->column_stride * dtype_bytes(dtype);
     int64_t row = 0;
     for (; row + DOT_ROWS <= rows; row += DOT_ROWS)
-      dot_tile(dtype, rows_from(sums, row, column), rows_from(a, row, 0), starts, DOT_ROWS, count, depth);
+      dot_tile(dtype, rows_from(sums, row, column), rows_from(a, row, 0), starts, DOT_ROWS, count, gap, depth);
     for (; row < rows; row++)
-      dot_tile(dtype, rows_from(sums, row, column), rows_from(a, row, 0), starts, 1, count, depth);
+      dot_tile(dtype, rows_from(sums, row, column), rows_from(a, row, 0), starts, 1, count, gap, depth);
   }
 }
 
-void add_dots(f32_rows sums, f32_rows a, const ad_matrix *b, int64_t rows, int64_t columns, int64_t depth) {
+void add_dots(f32_rows sums, f32_rows a, const ad_view *b, int64_t rows, int64_t columns, int64_t depth) {
   switch (b->dtype) {
   case ANYDIM_F16: add_dots_as(ANYDIM_F16, sums, a, b, rows, columns, depth); break;
   case ANYDIM_BF16: add_dots_as(ANYDIM_BF16, sums, a, b, rows, columns, depth); break;
@@ -171,19 +175,19 @@ int64_t stream_scratch_bytes(const ad_gemm_plan *plan) {
 __attribute__((nonnull)) void multiply_stream(const ad_gemm_block *block, void *scratch) {
   const ad_gemm_plan *plan = block->plan;
   const buffers own = lay_out(plan, &(ad_arena){scratch, 0});
-  const int64_t rows = block->rows, columns = block->columns, floats = rows * own.sums.stride;
+  const int64_t rows = block->rows, columns = block->columns, floats = rows * own.sums.pitch;
   memset(own.sums.data, 0, (size_t)floats * sizeof(float));
   for (int64_t p = 0; p < block->depth; p += plan->step_depth) {
     const int64_t depth = min_i64(plan->step_depth, block->depth - p);
-    const ad_matrix a = matrix_from(block->a, 0, p), b = matrix_from(block->b, p, 0);
-    load_matrix(own.a, &a, rows, depth);
+    const ad_view a = view_from(&block->a, 0, p), b = view_from(&block->b, p, 0);
+    load_view(own.a, &a, rows, depth);
     if (plan->method == AD_GEMM_DOT) {
       add_dots(own.sums, own.a, &b, rows, columns, depth);
     } else if (!plan->problem->packed_b) {
       add_axpys(own.sums, own.a, &b, rows, columns, depth);
     } else {
       for (int64_t column = 0; column < columns; column += TILE_COLUMNS) {
-        const ad_matrix panel = matrix_from(b, 0, column * plan->k);
+        const ad_view panel = view_from(&b, 0, column * plan->k);
         add_axpys(rows_from(own.sums, 0, column), own.a, &panel, rows, TILE_COLUMNS, depth);
       }
     }

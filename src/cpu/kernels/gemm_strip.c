@@ -21,7 +21,7 @@ INLINE void add_outer_product(vec sums[][MAX_VECTORS], tile_shape shape, f32_row
     row[v] = vec_load(from);
   }
   UNROLL for (int i = 0; i < shape.rows; i++) {
-    const vec factor = vec_splat(a.data[i * a.stride]);
+    const vec factor = vec_splat(a.data[i * a.pitch]);
     UNROLL for (int v = 0; v < shape.vectors; v++) sums[i][v] = vec_fma(factor, row[v], sums[i][v]);
   }
 }
@@ -137,7 +137,7 @@ static void multiply_ragged_panel(const strip *s, int64_t rows, int64_t first) {
 // The columns take the place of add_dots' few rows, so the sums come out transposed.
 static void multiply_dot_columns(const strip *s, int64_t rows, int64_t first) {
   float sums[VEC_LANES / 2][TILE_ROWS] = {0};
-  const ad_matrix a_transposed = {s->a.data, ANYDIM_F32, 1, s->a.stride};
+  const ad_view a_transposed = {s->a.data, ANYDIM_F32, 1, s->a.pitch};
   add_dots((f32_rows){sums[0], TILE_ROWS}, s->dot_columns, &a_transposed, s->columns - first, rows, s->depth);
   for (int64_t i = 0; i < rows; i++) {
     for (int64_t j = first; j < s->columns; j++) {

@@ -40,46 +40,46 @@ typedef struct {
 static void load_b(const step *at) {
   const ad_gemm_block *block = at->block;
   const f32_rows panels = at->own->panels;
-  const ad_matrix b = matrix_from(block->b, at->first_k, 0);
+  const ad_view b = view_from(&block->b, at->first_k, 0);
   if (block->plan->problem->packed_b) {
-    const ad_matrix packed = {b.data, b.dtype, block->plan->k * TILE_COLUMNS, 1}; // With a panel as a row.
-    load_matrix(panels, &packed, divide_up(block->columns, TILE_COLUMNS), at->depth * TILE_COLUMNS);
+    const ad_view packed = {b.data, b.dtype, block->plan->k * TILE_COLUMNS, 1}; // With a panel as a row.
+    load_view(panels, &packed, divide_up(block->columns, TILE_COLUMNS), at->depth * TILE_COLUMNS);
   } else {
     load_panels(panels, &b, at->depth, block->columns);
   }
   const int64_t dots = dot_column_count(block->columns, at->depth), first = block->columns - dots;
   if (dots == 0) return;
-  const ad_matrix columns = {rows_from(panels, first / TILE_COLUMNS, first % TILE_COLUMNS).data, ANYDIM_F32, 1,
-                             TILE_COLUMNS};
-  load_matrix(at->own->dot_columns, &columns, dots, at->depth);
+  const ad_view columns = {rows_from(panels, first / TILE_COLUMNS, first % TILE_COLUMNS).data, ANYDIM_F32, 1,
+                           TILE_COLUMNS};
+  load_view(at->own->dot_columns, &columns, dots, at->depth);
 }
 
-static f32_rows rows_in_place(const ad_matrix *matrix, int64_t row, int64_t column) {
+static f32_rows rows_in_place(const ad_view *matrix, int64_t row, int64_t column) {
   return (f32_rows){(float *)matrix->data + row * matrix->row_stride + column, matrix->row_stride};
 }
 
 static f32_rows load_a(const step *at, int64_t first_row, int64_t rows) {
   if (at->depth == 0) return at->own->band;
-  if (matrix_has_f32_rows(&at->block->a)) return rows_in_place(&at->block->a, first_row, at->first_k);
-  const ad_matrix a = matrix_from(at->block->a, first_row, at->first_k);
-  load_matrix(at->own->band, &a, rows, at->depth);
+  if (view_has_f32_rows(&at->block->a)) return rows_in_place(&at->block->a, first_row, at->first_k);
+  const ad_view a = view_from(&at->block->a, first_row, at->first_k);
+  load_view(at->own->band, &a, rows, at->depth);
   return at->own->band;
 }
 
 // Has the strip at `row` fetch the strip of a that is next to be read: the next one, or its twin in the next band.
 static void look_ahead(strip *s, const step *at, int64_t row) {
-  const ad_matrix *a = &at->block->a;
+  const ad_view *a = &at->block->a;
   s->next_runs = 0;
   if (at->depth == 0) return;
-  const int64_t next = row + (matrix_has_f32_rows(a) ? TILE_ROWS : at->block->plan->band_rows);
+  const int64_t next = row + (view_has_f32_rows(a) ? TILE_ROWS : at->block->plan->band_rows);
   const int64_t rows = min_i64(TILE_ROWS, at->block->rows - next), bytes = dtype_bytes(a->dtype);
   if (rows <= 0) return;
   if (a->column_stride == 1) {
-    s->next_a = (wanted_runs){matrix_at(a, next, at->first_k), a->row_stride * bytes, bytes};
+    s->next_a = (wanted_runs){view_at(a, next, at->first_k), a->row_stride * bytes, bytes};
     s->next_runs = rows;
   } else { // A line for each column. Its last row's, since the strip before has asked for what comes earlier.
     s->next_a =
-        (wanted_runs){matrix_at(a, next + rows - 1, at->first_k), a->column_stride * bytes, a->column_stride * bytes};
+        (wanted_runs){view_at(a, next + rows - 1, at->first_k), a->column_stride * bytes, a->column_stride * bytes};
     s->next_runs = LINE_FLOATS;
   }
 }
@@ -97,9 +97,9 @@ static void route_sums(strip *s, const step *at, int64_t row, int64_t row_in_ban
 
   const int64_t bytes = dtype_bytes(block->d.dtype);
   if (at->is_last && block->d.column_stride == 1)
-    s->target = (wanted_runs){matrix_at(&block->d, row, 0), block->d.row_stride * bytes, bytes};
+    s->target = (wanted_runs){view_at(&block->d, row, 0), block->d.row_stride * bytes, bytes};
   else
-    s->target = (wanted_runs){s->out.data, s->out.stride * (int64_t)sizeof(float), sizeof(float)};
+    s->target = (wanted_runs){s->out.data, s->out.pitch * (int64_t)sizeof(float), sizeof(float)};
 }
 
 static void multiply_step(const step *at) {
