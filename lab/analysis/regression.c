@@ -18,7 +18,11 @@ const char *const CHANGE_NAMES[CHANGE_COUNT] = {
 // Beyond any noise that has been seen, and so a regression even where nothing can be measured again.
 static const double CERTAIN_RATIO = 2;
 
-static bool has_time(const json_t *record) { return record_measure(record, "min") > 0; }
+// NaN for a record that has no time, even if it is ok.
+static double least_ms(const json_t *record) {
+  const double time_ms = record_measure(record, "min");
+  return time_ms > 0 ? time_ms : NAN;
+}
 
 // Fewer threads or a narrower instruction set lower the ceiling too. That is the user's doing, and excuses nothing.
 static bool have_one_ceiling(const json_t *a, const json_t *b) {
@@ -27,7 +31,7 @@ static bool have_one_ceiling(const json_t *a, const json_t *b) {
 
 // The times are minima, so the ceilings are maxima: both are the machine at its best.
 static void take_in(comparison *pair, const json_t *record) {
-  pair->best_ms = fmin(pair->best_ms, record_measure(record, "min"));
+  pair->best_ms = fmin(pair->best_ms, least_ms(record));
   const char *bound = roofline_locate(pair->before).bound;
   if (!bound || !have_one_ceiling(pair->before, record)) return;
   const char *ceiling = strcmp(bound, "memory") == 0 ? "ceiling_gbs" : "ceiling_tflops";
@@ -61,7 +65,7 @@ comparison *comparisons_create(const stored_run *old_run, const stored_run *new_
   const char *identity;
   json_object_foreach (all, identity, unused) {
     comparison pair = {json_object_get(before, identity), json_object_get(after, identity), NAN, NAN, 0};
-    if (!has_time(pair.before) && !has_time(pair.after)) continue;
+    if (!record_is_ok(pair.before) && !record_is_ok(pair.after)) continue;
     take_in(&pair, pair.after);
     pairs[(*count)++] = pair;
   }
@@ -72,14 +76,14 @@ comparison *comparisons_create(const stored_run *old_run, const stored_run *new_
 }
 
 double comparison_ratio(const comparison *pair) {
-  const double ratio = pair->best_ms / record_measure(pair->before, "min");
+  const double ratio = pair->best_ms / least_ms(pair->before);
   // A slower machine can excuse a slowdown, but cannot make a speed-up of it.
   return pair->remeasured > 0 && ratio > 1 ? fmax(1, ratio * fmin(1, pair->ceiling_share)) : ratio;
 }
 
 change comparison_judge(const comparison *pair, double threshold) {
-  if (!has_time(pair->before)) return CHANGE_NEW;
-  if (!has_time(pair->after)) return CHANGE_LOST;
+  if (!record_is_ok(pair->before)) return CHANGE_NEW;
+  if (!record_is_ok(pair->after)) return CHANGE_LOST;
   const double ratio = comparison_ratio(pair);
   if (ratio > 1 + threshold)
     return pair->remeasured >= REMEASUREMENTS || ratio >= CERTAIN_RATIO ? CHANGE_SLOWER : CHANGE_SUSPECT;

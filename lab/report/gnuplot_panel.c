@@ -37,6 +37,7 @@ static bool is_roofline(const panel *shown) { return shown->drawn->shown->shape 
 
 // A ceiling far above every point, as memory's is for a large product, would flatten the lines and say nothing.
 bool panel_shows_ceiling(const panel *shown) {
+  if (shown->point_count == 0) return false;
   for (const figure_point *point = shown->points; point < shown->points + shown->point_count; point++)
     if (point->ceiling > 0 && (is_roofline(shown) ? point->ceiling_gbs > 0 : point->y.value > 0.2 * point->ceiling))
       return true;
@@ -139,7 +140,9 @@ static range set_x_axis(text_buffer *script, const panel *shown) {
     if (drawn->log_x)
       add_log_tics(script, 'x', span);
     else
-      text_add(script, "set xtics autofreq\n");
+      // Sizes are read in eights and sixteens, not in fives and tens.
+      text_printf(script, "set xtics %g\n",
+                  exp2(ceil(log2((span.high - span.low) * 10 / (double)shown->width_characters))));
     lines = 1;
   }
   // gnuplot allows for tics of one line only.
@@ -268,10 +271,11 @@ static void mark_losses(text_buffer *script, const panel *shown, range x_span) {
     text_add(script, "set label '");
     if (is_cliff && cliffs <= MOST_CLIFF_LABELS && shown->drawn->style != STYLE_POINTS)
       text_printf(script, "%s slower", word_percent(point->cliff_loss - 1).text);
-    // Beside the mark, where the line is not, and toward the middle of the panel.
-    const bool in_left_half = 2 * point->x < x_span.low + x_span.high;
+    // After the mark, where the line has dropped away, if its dozen characters fit there.
+    const bool fits_after =
+        (x_span.high - point->x) / (x_span.high - x_span.low) * (double)shown->width_characters > 12;
     text_printf(script, "' at %.10g, %g %s front font ',12' offset %g, 0 point %s\n", point->x, point->y.value,
-                in_left_half ? "left" : "right", in_left_half ? 1.6 : -1.6,
+                fits_after ? "left" : "right", fits_after ? 1.6 : -1.6,
                 is_cliff ? GNUPLOT_CLIFF_STYLE : GNUPLOT_STEP_STYLE);
   }
 }

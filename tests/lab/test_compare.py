@@ -47,6 +47,11 @@ def test_a_case_that_was_ok_and_no_longer_is_fails_by_name(anydim, status):
     assert "n 107" in line
 
 
+def test_a_case_that_was_checked_but_not_timed_can_still_be_lost(anydim):
+    runs = pair(anydim, timed({1: 1, 2: 1}, timing=None), timed({1: 1}) + timed({2: 1}, status="wrong"))
+    assert by_n(anydim.records("compare", *runs, status=1)) == {1: "same", 2: "lost"}
+
+
 @pytest.mark.parametrize("old", [[], [record(status="skipped")], [record(experiment="another")]])
 def test_runs_with_no_case_in_common_fail(anydim, old):
     assert "no case matches" in anydim("compare", *pair(anydim, old, [record()]), status=1).stderr
