@@ -57,6 +57,11 @@ foreach(source IN LISTS sources)
   anydim_add_test(api.${name} test_${name})
 endforeach()
 
+# The emulator is written for x86-64 with AVX2.
+if(ANYDIM_CUDA_FOUND AND avx2 IN_LIST ANYDIM_ISAS)
+  add_subdirectory(emulator)
+endif()
+
 # lab/rules.c: cmocka, on the lab's own library.
 if(TARGET anydim_lab)
   add_executable(test_lab_rules lab/rules.c)

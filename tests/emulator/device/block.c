@@ -1,0 +1,135 @@
+// Runs a block. Each warp goes as far as it can before the next one starts, which is the largest skew that a card could
+// have, so a missing barrier gives a wrong answer every time.
+#include "device/block.h"
+
+#include <sanitizer/asan_interface.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+enum { PAGE_BYTES = 4096, STACK_BYTES = 256 << 10, COPIES_BYTES = EMU_MAX_COPIES * sizeof(emu_copy) };
+
+_Thread_local emu_thread *emu_running;
+
+static const char *const stop_names[] = {
+    [EMU_EXIT] = "the kernel's end",
+    [EMU_BLOCK_BARRIER] = "a barrier",
+    [EMU_SHUFFLE] = "a shuffle",
+    [EMU_WARP_BARRIER] = "a warp barrier",
+    [EMU_VOTE] = "a vote",
+    [EMU_LOAD_MATRICES] = "an ldmatrix",
+    [EMU_MMA_F16] = "an mma of f16",
+    [EMU_LOAD_MATRICES_TRANSPOSED] = "an ldmatrix.trans",
+    [EMU_MMA_BF16] = "an mma of bf16",
+};
+
+void emu_raise(emu_fault_kind kind, const char *format, ...) {
+  emu_thread *self = emu_running;
+  emu_block *block = self->block;
+  char what[300];
+  va_list values;
+  va_start(values, format);
+  vsnprintf(what, sizeof what, format, values);
+  va_end(values);
+  block->fault.kind = kind;
+  snprintf(block->fault.message, sizeof block->fault.message, "%s, block %d, thread %d: %s", block->launch.kernel->name,
+           block->index, self->index, what);
+  emu_switch(self, &block->scheduler);
+}
+
+static void raise_divergence(emu_block *block, int thread, emu_stop stop, int other_thread, emu_stop other_stop) {
+  block->fault.kind = EMU_ILLEGAL_INSTRUCTION;
+  snprintf(block->fault.message, sizeof block->fault.message,
+           "%s, block %d: threads diverge: %d has reached %s, and %d has reached %s", block->launch.kernel->name,
+           block->index, thread, stop_names[stop], other_thread, stop_names[other_stop]);
+}
+
+static void run_thread(void) {
+  const emu_launch *launch = &emu_running->block->launch;
+  launch->kernel->run(launch->arguments);
+  emu_stop_for(EMU_EXIT);
+}
+
+// From the bottom: a page that stops an overflow, the stack, and the list of copies.
+static void map_stack(emu_thread *thread) {
+  char *memory = mmap(NULL, PAGE_BYTES + STACK_BYTES + COPIES_BYTES, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
+  if (memory == MAP_FAILED || mprotect(memory, PAGE_BYTES, PROT_NONE) != 0) {
+    perror("emulator: no room for a thread's stack");
+    abort();
+  }
+  thread->stack = memory + PAGE_BYTES;
+  thread->copies = (emu_copy *)(thread->stack + STACK_BYTES);
+}
+
+static void start_thread(emu_block *block, int index, bool backwards) {
+  emu_thread *thread = &block->threads[index];
+  if (!thread->stack) map_stack(thread);
+  const int lane = index % EMU_WARP_LANES, last_lane = backwards ? 0 : EMU_WARP_LANES - 1;
+  // Stacks are staggered by 7 cache lines, or a warp's would all fall in the same sets of the cache.
+  void **top = (void **)(thread->stack + STACK_BYTES - lane * 7 * 64);
+  top[-1] = NULL; // The return address, where a backtrace ends.
+  void (*const entry)(void) = run_thread;
+  memcpy((void *)&thread->resume, (const void *)&entry, sizeof entry);
+  thread->rsp = (void *)(top - 1);
+  thread->rbp = NULL;
+  thread->next = lane == last_lane ? &block->scheduler : thread + (backwards ? -1 : 1);
+  thread->warp = &block->warps[index / EMU_WARP_LANES];
+  thread->warp->voting = false;
+  thread->block = block;
+  thread->index = index;
+  thread->lane = lane;
+  thread->copy_count = thread->copy_group = 0;
+}
+
+// Runs a warp to its next barrier or its end. False on a fault.
+static bool run_warp(emu_block *block, int first, bool backwards) {
+  emu_thread *lanes = &block->threads[first];
+  emu_warp *warp = lanes->warp;
+  for (;;) {
+    emu_switch(&block->scheduler, backwards ? &lanes[EMU_WARP_LANES - 1] : lanes);
+    if (block->watched) emu_count_warp();
+    if (block->fault.kind) return false;
+    const emu_stop stop = warp->stops[0];
+    uint8_t differences = 0;
+    for (int lane = 0; lane < EMU_WARP_LANES; lane++) differences |= warp->stops[lane] ^ warp->stops[0];
+    if (differences) {
+      int lane = 1;
+      while (warp->stops[lane] == stop) lane++;
+      raise_divergence(block, first, stop, first + lane, warp->stops[lane]);
+      return false;
+    }
+    if (stop == EMU_EXIT || stop == EMU_BLOCK_BARRIER) return true;
+    if (stop == EMU_WARP_BARRIER) emu_report_barrier(lanes, EMU_WARP_LANES);
+    emu_serve_warp(warp, stop);
+  }
+}
+
+// False once the block has ended, or faulted.
+static bool run_to_barrier(emu_block *block, bool backwards) {
+  const int warps = block->launch.threads / EMU_WARP_LANES;
+  for (int i = 0; i < warps; i++)
+    if (!run_warp(block, (backwards ? warps - 1 - i : i) * EMU_WARP_LANES, backwards)) return false;
+  const emu_stop stop = block->warps[0].stops[0];
+  for (int i = 1; i < warps; i++) {
+    if (block->warps[i].stops[0] == stop) continue;
+    raise_divergence(block, 0, stop, i * EMU_WARP_LANES, block->warps[i].stops[0]);
+    return false;
+  }
+  return stop == EMU_BLOCK_BARRIER;
+}
+
+void emu_run_block(emu_block *block, bool backwards) {
+  const int threads = block->launch.threads;
+  memset(block->shared, 0xff, (size_t)block->launch.shared_bytes);
+  for (int i = 0; i < threads; i++) start_thread(block, i, backwards);
+  do emu_report_barrier(block->threads, threads);
+  while (run_to_barrier(block, backwards));
+  emu_report_barrier(block->threads, threads);
+
+  // Threads that never returned have left the guards of their frames behind.
+  for (int i = 0; block->fault.kind && i < threads; i++)
+    ASAN_UNPOISON_MEMORY_REGION(block->threads[i].stack, STACK_BYTES);
+}

@@ -1,0 +1,136 @@
+// A block in progress. Each of its threads is a fiber, which runs until it needs the rest of its warp and then jumps
+// straight to the next lane. The last lane jumps to the scheduler, which does what they are all waiting for.
+#ifndef TESTS_EMULATOR_BLOCK_H
+#define TESTS_EMULATOR_BLOCK_H
+
+#include "device/device.h"
+
+/// What a lane is waiting for.
+typedef enum {
+  EMU_EXIT,
+  EMU_BLOCK_BARRIER,
+  EMU_WARP_BARRIER,
+  EMU_SHUFFLE,
+  EMU_VOTE,
+  EMU_LOAD_MATRICES,
+  EMU_LOAD_MATRICES_TRANSPOSED,
+  EMU_MMA_F16,
+  EMU_MMA_BF16,
+} emu_stop;
+
+/// Where lanes leave the operands of a warp's instruction, and find its results.
+typedef struct {
+  _Alignas(32) uint32_t a[EMU_WARP_LANES][4];
+  uint32_t b[4][2][8]; ///< By lane % 4, register and lane / 4: each innermost row is two rows of the matrix.
+  float product[16][8];
+  uint32_t matrices[4][EMU_WARP_LANES];
+  const char *rows[EMU_WARP_LANES];
+  float offered[EMU_WARP_LANES], shuffled[EMU_WARP_LANES];
+  uint8_t stops[EMU_WARP_LANES];
+  bool voting, vote;
+} emu_warp;
+
+typedef struct {
+  char *to;
+  const char *from;
+  int bytes, from_bytes, group;
+} emu_copy;
+
+enum { EMU_MAX_COPIES = 256 };
+
+typedef struct emu_thread {
+  void *resume, *rsp, *rbp, *rbx;
+  struct emu_thread *next;
+  emu_warp *warp;
+  struct emu_block *block;
+  int index, lane;
+
+  emu_copy *copies; ///< Those under way, oldest first.
+  int copy_count, copy_group;
+  char *stack;
+  void *race_identity;
+} emu_thread;
+
+typedef struct emu_block {
+  _Alignas(128) char shared[EMU_MAX_SHARED_BYTES];
+  emu_launch launch;
+  int index;
+  bool watched; ///< Accesses go to emu_watch.
+  emu_fault fault;
+  emu_thread scheduler, threads[EMU_MAX_THREADS];
+  emu_warp warps[EMU_MAX_THREADS / EMU_WARP_LANES];
+} emu_block;
+
+extern _Thread_local emu_thread *emu_running __attribute__((tls_model("initial-exec")));
+
+/// Inline and with every register declared lost, so that the compiler saves only what is live, and with a jump in place
+/// of a return, which would be mispredicted. A frame may be addressed from rbp or rbx, so those two are saved here.
+static inline void emu_switch(emu_thread *from, emu_thread *to) {
+  emu_running = to;
+  __asm__ volatile("lea 1f(%%rip), %%rax\n"
+                   "mov %%rax, 0(%0); mov %%rsp, 8(%0); mov %%rbp, 16(%0); mov %%rbx, 24(%0)\n"
+                   "mov 8(%1), %%rsp; mov 16(%1), %%rbp; mov 24(%1), %%rbx; jmp *0(%1)\n"
+                   "1:"
+                   : "+D"(from), "+S"(to)
+                   :
+                   : "rax", "rcx", "rdx", "r8", "r9", "r10", "r11", "r12", "r13", "r14", "r15", "xmm0", "xmm1", "xmm2",
+                     "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9", "xmm10", "xmm11", "xmm12", "xmm13",
+                     "xmm14", "xmm15", "cc", "memory");
+}
+
+/// Returns once the whole warp has stopped likewise and has been served.
+static inline void emu_stop_for(emu_stop stop) {
+  emu_thread *self = emu_running;
+  self->warp->stops[self->lane] = (uint8_t)stop;
+  emu_switch(self, self->next);
+}
+
+/// Runs one block, leaving any fault in it.
+void emu_run_block(emu_block *block, bool backwards);
+
+/// Ends the launch from within a thread, which is never resumed.
+void emu_raise(emu_fault_kind kind, const char *format, ...) __attribute__((format(printf, 2, 3), cold));
+
+/// Carries out a shuffle, a vote, an ldmatrix or an mma.
+void emu_serve_warp(emu_warp *warp, emu_stop stop);
+
+// Memory. `site` is the file and line that makes the access.
+
+void emu_refuse_access(emu_access access, uintptr_t address, int bytes, int alignment, const char *site);
+void emu_watch(emu_access access, uintptr_t address, char *host, int bytes, const char *site);
+
+/// Checks an access, and gives the host's address for it.
+static inline char *emu_reach(emu_access access, const void *pointer, int bytes, int alignment, const char *site) {
+  emu_block *block = emu_running->block;
+  const uintptr_t address = (uintptr_t)pointer, shared_offset = address - EMU_SHARED_BASE;
+  const size_t shared_bytes = (size_t)block->launch.shared_bytes;
+  char *host = NULL;
+  if (access & EMU_GLOBAL) {
+    host = emu_host_address(address, (size_t)bytes);
+  } else if (shared_offset < shared_bytes && shared_offset + (size_t)bytes <= shared_bytes) {
+    host = block->shared + shared_offset;
+  }
+  if (!host || address % (unsigned)alignment) {
+    emu_refuse_access(access, address, bytes, alignment, site);
+    __builtin_unreachable();
+  }
+  if (block->watched) emu_watch(access, address, host, bytes, site);
+  return host;
+}
+
+void emu_start_copy(void *to, const void *from, int bytes, int from_bytes, const char *site);
+void emu_finish_copies(int pending_groups);
+
+// Counting traffic: accesses are noted lane by lane, and added up each time that their warp stops.
+
+void emu_note_access(emu_access access, uintptr_t address, int bytes, const char *site);
+void emu_count_warp(void);
+
+// Telling ThreadSanitizer what each thread touches and what orders them. Without it these do nothing.
+
+void emu_report_access(char *host, int bytes, bool writes, void *caller);
+
+/// Orders all that these threads and the host have done before all that they will do.
+void emu_report_barrier(emu_thread *threads, int count);
+
+#endif

@@ -1,0 +1,88 @@
+// The instructions that a whole warp carries out. In NVIDIA's layouts a lane is member lane % 4 of group lane / 4, and
+// a register holds two 16-bit elements, the first in its low half.
+#include <immintrin.h>
+#include <string.h>
+
+#include "device/block.h"
+
+static __m256 widen(__m128i halves, bool is_bf16) {
+  return is_bf16 ? _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16)) : _mm256_cvtph_ps(halves);
+}
+
+// mma.m16n8k16. With g for the group and k for twice the member, a lane's registers hold:
+//   a: (g, k..k+1), (g + 8, k..k+1), (g, k+8..k+9), (g + 8, k+8..k+9)
+//   b: (k..k+1, g), (k+8..k+9, g)
+//   c: (g, k), (g, k + 1), (g + 8, k), (g + 8, k + 1)
+// Each product is exact in f32, as on a card. The sum is rounded to nearest at every step, where a card truncates once.
+static inline void multiply(emu_warp *warp, bool is_bf16) {
+  _Alignas(32) float a[EMU_WARP_LANES][8];
+  for (int lane = 0; lane < EMU_WARP_LANES; lane++)
+    _mm256_store_ps(a[lane], widen(_mm_load_si128((const __m128i *)warp->a[lane]), is_bf16));
+
+  __m256 b[4][2][2]; // Rows of b, by member, register and half.
+  const __m256i low_halves_first = _mm256_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15, //
+                                                    0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15);
+  for (int member = 0; member < 4; member++) {
+    for (int i = 0; i < 2; i++) {
+      const __m256i pairs = _mm256_load_si256((const __m256i *)warp->b[member][i]);
+      const __m256i rows = _mm256_permute4x64_epi64(_mm256_shuffle_epi8(pairs, low_halves_first), 0xd8);
+      b[member][i][0] = widen(_mm256_castsi256_si128(rows), is_bf16);
+      b[member][i][1] = widen(_mm256_extracti128_si256(rows, 1), is_bf16);
+    }
+  }
+
+  for (int lower = 0; lower < 2; lower++) {
+    __m256 sums[8] = {0};
+    for (int member = 0; member < 4; member++) {
+#pragma GCC unroll 4
+      for (int step = 0; step < 4; step++) {
+        const int i = step / 2, half = step % 2;
+#pragma GCC unroll 8
+        for (int group = 0; group < 8; group++) {
+          const __m256 x = _mm256_broadcast_ss(&a[4 * group + member][4 * i + 2 * lower + half]);
+          sums[group] = _mm256_fmadd_ps(x, b[member][i][half], sums[group]);
+        }
+      }
+    }
+#pragma GCC unroll 8
+    for (int group = 0; group < 8; group++) _mm256_store_ps(warp->product[8 * lower + group], sums[group]);
+  }
+}
+
+// ldmatrix. A group's four members get the four registers of one row, so a matrix is its rows end to end.
+static void load_matrices(emu_warp *warp) {
+  for (int row = 0; row < EMU_WARP_LANES; row++) memcpy(&warp->matrices[row / 8][row % 8 * 4], warp->rows[row], 16);
+}
+
+// Three rounds of interleaving row i with row i + 4 transpose an 8 x 8 matrix.
+static void transpose(uint32_t matrix[EMU_WARP_LANES]) {
+  __m128i rows[8], mixed[8];
+  memcpy(rows, matrix, sizeof rows);
+  for (int round = 0; round < 3; round++) {
+    for (int i = 0; i < 4; i++) {
+      mixed[2 * i] = _mm_unpacklo_epi16(rows[i], rows[i + 4]);
+      mixed[2 * i + 1] = _mm_unpackhi_epi16(rows[i], rows[i + 4]);
+    }
+    memcpy(rows, mixed, sizeof rows);
+  }
+  memcpy(matrix, rows, sizeof rows);
+}
+
+// Results go apart from operands, since the first lane may reach its next instruction before the last has resumed.
+void emu_serve_warp(emu_warp *warp, emu_stop stop) {
+  switch (stop) {
+  case EMU_MMA_F16: multiply(warp, false); break;
+  case EMU_MMA_BF16: multiply(warp, true); break;
+  case EMU_LOAD_MATRICES: load_matrices(warp); break;
+  case EMU_LOAD_MATRICES_TRANSPOSED:
+    load_matrices(warp);
+    for (int i = 0; i < 4; i++) transpose(warp->matrices[i]);
+    break;
+  case EMU_SHUFFLE: memcpy(warp->shuffled, warp->offered, sizeof warp->shuffled); break;
+  case EMU_VOTE:
+    warp->vote = warp->voting;
+    warp->voting = false;
+    break;
+  default: break;
+  }
+}
