@@ -53,7 +53,7 @@ static const gemm_case rows[] = {
     {"several_blocks_of_rows", .m = 2101, .n = 18, .k = 21, .dtype = F16},
     {"enough_work_for_many_threads", .m = 101, .n = 115, .k = 131},
     {"long_k_is_summed_in_parts", .m = 15, .n = 17, .k = 3333, .a = T, .alpha = 2, .c_use = C_IS_D},
-    {"very_long_k_stays_accurate", .m = 1, .n = 1, .k = 200001},
+    {"very_long_k_stays_accurate", .m = 1, .n = 1, .k = 1100001},
     {"f32_result_of_bf16", .m = 20, .n = 41, .k = 70, .dtype = BF16, .d_dtype = ANYDIM_F32, .b = T},
     {"three_dtypes", .m = 20, .n = 41, .k = 70, .dtype = F16, .c_dtype = ANYDIM_F32, .d_dtype = BF16, .c_use = FULL_C},
     {"every_second_element", .m = 20, .n = 41, .k = 35, .a = CONF_EVERY_SECOND, .b = CONF_EVERY_SECOND,
@@ -76,6 +76,7 @@ static const gemm_case rows[] = {
 
     {"one_row", .m = 1, .n = 1203, .k = 203},
     {"one_row_by_transposed_b", .m = 1, .n = 203, .k = 1203, .b = T},
+    {"few_rows_on_many_threads", .m = 3, .n = 611, .k = 203},
     {"one_row_in_parts", .m = 1, .n = 107, .k = 1203, .dtype = F16, .alpha = 0.5f, .c_use = ROW_C},
     {"few_rows", .m = 5, .n = 107, .k = 203, .dtype = BF16, .c_use = C_IS_D},
     {"few_rows_by_transposed_b", .m = 5, .n = 107, .k = 203, .dtype = F16, .b = T, .alpha = 3},
@@ -86,6 +87,7 @@ static const gemm_case rows[] = {
     {"packed_weights", .m = 37, .n = 107, .k = 150, .packed = true},
     {"packed_from_transposed_f16", .m = 15, .n = 50, .k = 600, .dtype = F16, .b = T, .packed = true},
     {"packed_with_one_row", .m = 1, .n = 203, .k = 1203, .dtype = BF16, .packed = true},
+    {"packed_with_few_rows", .m = 5, .n = 107, .k = 203, .dtype = F16, .packed = true},
     {"packed_in_parts", .m = 2, .n = 50, .k = 2500, .packed = true},
 
     {"batches", .m = 17, .n = 19, .k = 23, .outer = 2, .batch = 3, .c_use = FULL_C},

@@ -9,9 +9,8 @@ enum {
   LOAD_B_COST = 16,          // Of an element of b, which is copied, or else is all that a few rows wait for.
   FINISH_COST = 8,           // Of an element of d.
   BLOCK_COST = 2000,         // Of starting a block.
-  MIN_TASK_WORK = 1 << 17,   // Some 3 microseconds, which is what waking a thread takes.
+  MIN_TASK_WORK = 1 << 18,   // Some 5 microseconds: less does not repay waking a thread.
   MAX_TASKS_PER_THREAD = 16, // More would even out the threads' finishing times no further.
-  FEW_ROWS = 16,
 };
 
 static ad_view matrix_of(const anydim_tensor *tensor) {
@@ -63,6 +62,7 @@ static int64_t l2_floats(const ad_gemm_plan *plan) { return plan->context->cache
 // Streaming does less arithmetic a cycle than the tiles do, so it wins only while copying b would take longer: up to
 // twice as many rows if b comes from beyond L2.
 static ad_gemm_method method_for(const ad_gemm_plan *plan, int64_t m, int64_t n, const ad_view *b) {
+  enum { FEW_ROWS = 16 };
   const int64_t width = plan->loops->tile_columns;
   const bool is_near = saturating_multiply(n, plan->k) <= l2_floats(plan);
   if (m > (is_near ? FEW_ROWS / 2 : FEW_ROWS) || plan->k == 0) return AD_GEMM_TILES;
@@ -149,9 +149,9 @@ typedef struct {
   int64_t rows, columns;
 } block_size;
 
-// These two set the depth of a step, and give the largest block that the caches allow with it.
-
-// Both ways, b is read fastest in long runs, so the few rows of a, and of the sums, each take up to a quarter of L2.
+// This and fit_tiles set the depth of a step, and give the largest block that the caches allow with it.
+// By rows or by columns, b is read fastest in long runs, so the few rows of a, and of the sums, each take up to a
+// quarter of L2.
 static block_size fit_stream(ad_gemm_plan *plan) {
   const int64_t length = clamp_i64(l2_floats(plan) / 4 / plan->m, 1024, 16384);
   plan->step_depth = even_pieces(plan->part_depth, length, 64);
@@ -174,7 +174,7 @@ static block_size fit_tiles(ad_gemm_plan *plan) {
 }
 
 // Tries the ways to make a few blocks for each thread, and takes the one that would finish first. Small blocks load a
-// and b more often. Large ones leave threads idle at the end, by about a quarter of a block where speeds differ.
+// and b more often. Large ones leave threads idle at the end, by about an eighth of a block each where speeds differ.
 static block_size share_out(const ad_gemm_plan *plan, block_size most, int64_t threads) {
   const ad_gemm_loops *loops = plan->loops;
   const int64_t copies = plan->batches * plan->parts, row_unit = min_i64(loops->tile_rows, plan->m);
@@ -191,7 +191,7 @@ static block_size share_out(const ad_gemm_plan *plan, block_size most, int64_t t
       const int64_t rows = min_i64(round_up(divide_up(plan->m, down), row_unit), plan->m);
       const double rounds = (double)divide_up(per_row * divide_up(plan->m, rows), threads);
       const double time =
-          (rounds + 0.25) * block_work((double)rows, (double)(columns + restart), (double)plan->part_depth);
+          (rounds + 0.125) * block_work((double)rows, (double)(columns + restart), (double)plan->part_depth);
       if (time < best_time) {
         best = (block_size){rows, columns};
         best_time = time;
@@ -201,19 +201,21 @@ static block_size share_out(const ad_gemm_plan *plan, block_size most, int64_t t
   return best;
 }
 
+// A small product does not repay every thread, and a small member of a group can leave some to the others.
+static int64_t useful_threads(const ad_gemm_plan *plan, double share) {
+  const ad_pool *pool = &plan->context->pool;
+  const double work = (double)plan->batches * block_work((double)plan->m, (double)plan->n, (double)plan->k);
+  const double by_work = work / MIN_TASK_WORK, by_share = 1 + 4 * share * pool->threads;
+  return ad_pool_threads(pool, (int64_t)(by_work < by_share ? by_work : by_share));
+}
+
 void ad_plan_gemm(ad_gemm_plan *plan, const anydim_context *context, const ad_gemm_problem *problem, double share) {
   look_at(plan, context, problem);
   cut_depth(plan);
   plan->tiles_write_d =
       plan->parts == 1 && !problem->epilogue && view_has_f32_rows(&plan->d) && view_has_f32_rows(&plan->c);
   const block_size most = plan->method == AD_GEMM_TILES ? fit_tiles(plan) : fit_stream(plan);
-
-  // A small member of a group need not be spread over every thread.
-  const double work = (double)plan->batches * block_work((double)plan->m, (double)plan->n, (double)plan->k);
-  const int64_t useful_threads =
-      (int64_t)(work < MIN_TASK_WORK * (double)ANYDIM_MAX_THREADS ? work / MIN_TASK_WORK : ANYDIM_MAX_THREADS);
-  const int64_t threads =
-      ad_pool_threads(&context->pool, min_i64(useful_threads, 1 + (int64_t)(4 * share * context->pool.threads)));
+  const int64_t threads = useful_threads(plan, share);
   block_size size = {even_pieces(plan->m, most.rows, plan->loops->tile_rows),
                      even_pieces(plan->n, most.columns, plan->loops->tile_columns)};
   if (threads > 1) size = share_out(plan, most, threads);

@@ -30,8 +30,9 @@ INLINE void axpy_tile(anydim_dtype dtype, f32_rows sums, runs r, int count, int6
     vec terms[TILE_VECTORS];
     UNROLL for (int p = 0; p < count; p++) {
       const vec factor = vec_splat(a[p * r.gap]);
-      UNROLL for (int v = 0; v < vectors; v++) terms[v] =
-          p > 0 ? vec_fma(factor, values[p][v], terms[v]) : factor * values[p][v];
+      UNROLL for (int v = 0; v < vectors; v++) {
+        terms[v] = p > 0 ? vec_fma(factor, values[p][v], terms[v]) : factor * values[p][v];
+      }
     }
     UNROLL for (int v = 0; v < vectors; v++) vec_store(to + v * VEC_LANES, vec_load(to + v * VEC_LANES) + terms[v]);
   }
@@ -51,8 +52,9 @@ INLINE void axpy_runs(anydim_dtype dtype, f32_rows sums, runs r, int count, int6
     for (; column + TILE_COLUMNS <= columns; column += TILE_COLUMNS) {
       const int64_t wanted = column + (column < wraps ? ahead : wrapped);
       UNROLL for (int p = 0; p < count; p++) {
-        UNROLL for (int64_t line = 0; line < TILE_COLUMNS * bytes; line += AD_CACHE_LINE_BYTES)
-            prefetch_l1(r.b, (p * r.gap * r.b_stride + wanted) * bytes + line);
+        UNROLL for (int64_t line = 0; line < TILE_COLUMNS * bytes; line += AD_CACHE_LINE_BYTES) {
+          prefetch_l1(r.b, (p * r.gap * r.b_stride + wanted) * bytes + line);
+        }
       }
       axpy_tile(dtype, sums, r, count, rows, column, TILE_VECTORS, VEC_LANES);
     }
@@ -67,20 +69,21 @@ INLINE void axpy_panel(anydim_dtype dtype, f32_rows sums, f32_rows a, const void
   const int64_t row_bytes = TILE_COLUMNS * dtype_bytes(dtype);
   for (int64_t p = 0; p < depth; p += RUNS) {
     const runs r = {rows_from(a, 0, p), (const char *)panel + p * row_bytes, TILE_COLUMNS, 1};
-    UNROLL for (int64_t line = 0; line < RUNS * row_bytes; line += AD_CACHE_LINE_BYTES)
-        prefetch_l1(r.b, RUNS * AHEAD_BYTES + line);
+    UNROLL for (int64_t line = 0; line < RUNS * row_bytes; line += AD_CACHE_LINE_BYTES) {
+      prefetch_l1(r.b, RUNS * AHEAD_BYTES + line);
+    }
     axpy_tile(dtype, sums, r, RUNS, rows, 0, TILE_VECTORS, VEC_LANES);
   }
 }
 
 // sums += a·b, where b's rows are dense. The rows of `sums` have room for whole vectors.
 INLINE void add_axpys_as(anydim_dtype dtype, f32_rows sums, f32_rows a, const ad_view *b, int64_t rows, int64_t columns,
-                         int64_t depth) {
+                         int64_t depth, bool is_panel) {
   const int64_t gap = depth / RUNS, done = gap * RUNS;
   const runs all = {a, b->data, b->row_stride, gap};
   if (rows == 1) { // With code of its own, a's elements stay in registers.
     axpy_runs(dtype, sums, all, RUNS, 1, columns, gap);
-  } else if (rows > 2 && b->row_stride == TILE_COLUMNS && columns == TILE_COLUMNS) {
+  } else if (rows > 2 && is_panel) {
     axpy_panel(dtype, sums, a, b->data, rows, done);
   } else {
     axpy_runs(dtype, sums, all, RUNS, rows, columns, gap);
@@ -90,11 +93,12 @@ INLINE void add_axpys_as(anydim_dtype dtype, f32_rows sums, f32_rows a, const ad
   axpy_runs(dtype, sums, rest, 1, rows, columns, depth - done);
 }
 
-static void add_axpys(f32_rows sums, f32_rows a, const ad_view *b, int64_t rows, int64_t columns, int64_t depth) {
+static void add_axpys(f32_rows sums, f32_rows a, const ad_view *b, int64_t rows, int64_t columns, int64_t depth,
+                      bool is_panel) {
   switch (b->dtype) {
-  case ANYDIM_F16: add_axpys_as(ANYDIM_F16, sums, a, b, rows, columns, depth); break;
-  case ANYDIM_BF16: add_axpys_as(ANYDIM_BF16, sums, a, b, rows, columns, depth); break;
-  default: add_axpys_as(ANYDIM_F32, sums, a, b, rows, columns, depth); break;
+  case ANYDIM_F16: add_axpys_as(ANYDIM_F16, sums, a, b, rows, columns, depth, is_panel); break;
+  case ANYDIM_BF16: add_axpys_as(ANYDIM_BF16, sums, a, b, rows, columns, depth, is_panel); break;
+  default: add_axpys_as(ANYDIM_F32, sums, a, b, rows, columns, depth, is_panel); break;
   }
 }
 
@@ -109,8 +113,9 @@ INLINE void dot_step(anydim_dtype dtype, vec *dots, f32_rows a, const void *cons
   }
   UNROLL for (int j = 0; j < DOT_COLUMNS; j++) {
     const vec right = lanes == VEC_LANES ? vec_load_as(dtype, b[j], p) : vec_load_first_as(dtype, b[j], p, lanes);
-    UNROLL for (int i = 0; i < rows; i++) dots[i * DOT_COLUMNS + j] =
-        vec_fma(left[i], right, dots[i * DOT_COLUMNS + j]);
+    UNROLL for (int i = 0; i < rows; i++) {
+      dots[i * DOT_COLUMNS + j] = vec_fma(left[i], right, dots[i * DOT_COLUMNS + j]);
+    }
   }
 }
 
@@ -184,11 +189,11 @@ __attribute__((nonnull)) void multiply_stream(const ad_gemm_block *block, void *
     if (plan->method == AD_GEMM_DOT) {
       add_dots(own.sums, own.a, &b, rows, columns, depth);
     } else if (!plan->problem->packed_b) {
-      add_axpys(own.sums, own.a, &b, rows, columns, depth);
+      add_axpys(own.sums, own.a, &b, rows, columns, depth, false);
     } else {
       for (int64_t column = 0; column < columns; column += TILE_COLUMNS) {
         const ad_view panel = view_from(&b, 0, column * plan->k);
-        add_axpys(rows_from(own.sums, 0, column), own.a, &panel, rows, TILE_COLUMNS, depth);
+        add_axpys(rows_from(own.sums, 0, column), own.a, &panel, rows, TILE_COLUMNS, depth, true);
       }
     }
   }

@@ -34,8 +34,9 @@ INLINE void store_tile(const strip *s, vec sums[][MAX_VECTORS], tile_shape shape
   if (beta != 0) {
     const f32_rows in = rows_from(s->in, shape.first_row, column);
     UNROLL for (int i = 0; i < shape.rows; i++) {
-      UNROLL for (int v = 0; v < shape.vectors; v++) sums[i][v] =
-          vec_fma(vec_splat(beta), vec_load(rows_from(in, i, v * VEC_LANES).data), sums[i][v]);
+      UNROLL for (int v = 0; v < shape.vectors; v++) {
+        sums[i][v] = vec_fma(vec_splat(beta), vec_load(rows_from(in, i, v * VEC_LANES).data), sums[i][v]);
+      }
     }
   }
   const f32_rows out = rows_from(s->out, shape.first_row, column);
@@ -51,8 +52,9 @@ INLINE void multiply_tile(const strip *s, tile_shape shape, int64_t panel) {
   UNROLL for (int i = 0; i < shape.rows; i++, target += s->target.stride_bytes) {
     UNROLL for (int v = 0; v < shape.vectors; v++) sums[i][v] = vec_zero();
     // By each line's last element, since a row may start anywhere and the tile before has fetched up to here.
-    UNROLL for (int last = shape.vectors * VEC_LANES - 1; last >= 0; last -= LINE_FLOATS)
-        prefetch_l1(s->target.data, target + last * s->target.step_bytes);
+    UNROLL for (int last = shape.vectors * VEC_LANES - 1; last >= 0; last -= LINE_FLOATS) {
+      prefetch_l1(s->target.data, target + last * s->target.step_bytes);
+    }
   }
 
   f32_rows a = rows_from(s->a, shape.first_row, 0), b = rows_from(s->panels, panel, 0);
