@@ -7,30 +7,33 @@
 
 #include <stdint.h>
 
+#include "base/portable.h"
+
 #define DROPOUT_KEY_STEP 0x9e3779b1u // 2^32 over the golden ratio, made odd.
 #define DROPOUT_MIX_1 0x85ebca6bu    // MurmurHash3's two finalising multipliers.
 #define DROPOUT_MIX_2 0xc2b2ae35u
 
 /// One step of the SplitMix64 generator, `position` + 1 steps on from `state`.
-static inline uint64_t dropout_split(uint64_t state, int64_t position) {
+PORTABLE uint64_t dropout_split(uint64_t state, int64_t position) {
   uint64_t z = state + ((uint64_t)position + 1) * 0x9e3779b97f4a7c15u;
   z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9u;
   z = (z ^ z >> 27) * 0x94d049bb133111ebu;
   return z ^ z >> 31;
 }
 
-static inline uint64_t dropout_row_key(uint64_t seed, int64_t batch, int64_t head, int64_t query) {
+PORTABLE uint64_t dropout_row_key(uint64_t seed, int64_t batch, int64_t head, int64_t query) {
   return dropout_split(dropout_split(dropout_split(dropout_split(seed, 0), batch), head), query);
 }
 
 /// A weight is dropped when its draw, of 30 bits, is below this.
 static inline int32_t dropout_threshold(double probability) { return (int32_t)(probability * 0x1p30); }
 
-// The draw of key j, with `low` and `high` the halves of the row's key, is, modulo 2^32:
-//
-//   x = j * DROPOUT_KEY_STEP + low
-//   x = (x ^ x >> 16) * DROPOUT_MIX_1 + high
-//   x = (x ^ x >> 13) * DROPOUT_MIX_2
-//   draw = (x ^ x >> 16) >> 2
+/// The draw of one key in a row. The CPU's kernels do the same on vectors.
+PORTABLE int32_t dropout_draw(uint64_t row_key, uint32_t key) {
+  uint32_t x = key * DROPOUT_KEY_STEP + (uint32_t)row_key;
+  x = (x ^ x >> 16) * DROPOUT_MIX_1 + (uint32_t)(row_key >> 32);
+  x = (x ^ x >> 13) * DROPOUT_MIX_2;
+  return (int32_t)((x ^ x >> 16) >> 2);
+}
 
 #endif

@@ -5,6 +5,7 @@
 #include "gpu/device.h"
 
 extern const ad_gpu_code ad_cuda_code;
+extern const ad_kernel ad_gpu_attention_kernels[], ad_gpu_attention_backward_kernels[];
 
 static anydim_status open_gpu(anydim_context *context, const ad_gpu_driver *driver, int index,
                               const ad_gpu_code *code) {
@@ -155,8 +156,8 @@ const ad_backend ad_cuda_backend = {
     .elapsed = elapsed,
     .kernels =
         {
-            [AD_ATTENTION] = NULL,
-            [AD_ATTENTION_BACKWARD] = NULL,
+            [AD_ATTENTION] = ad_gpu_attention_kernels,
+            [AD_ATTENTION_BACKWARD] = ad_gpu_attention_backward_kernels,
 
             [AD_GEMM] = NULL,
             [AD_GEMM_PACK] = NULL,

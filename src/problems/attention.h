@@ -2,8 +2,8 @@
 #ifndef AD_PROBLEMS_ATTENTION_H
 #define AD_PROBLEMS_ATTENTION_H
 
-#include "base/sizes.h"
 #include "base/tensor.h"
+#include "problems/band.h"
 
 typedef struct {
   anydim_tensor q, k, v, out, lse, kv_lengths;
@@ -28,34 +28,27 @@ typedef struct {
   anydim_tensor grad_mask; ///< Of rank 4, with size 1 along the axes that are summed.
 } ad_attention_backward_problem;
 
-/// first..end-1, which is empty when end <= first.
-typedef struct {
-  int64_t first, end;
-} ad_range;
-
-static inline int64_t range_size(ad_range range) { return range.end > range.first ? range.end - range.first : 0; }
-
-static inline ad_range range_intersection(ad_range a, ad_range b) {
-  return (ad_range){max_i64(a.first, b.first), min_i64(a.end, b.end)};
-}
-
 /// The queries that share one key head of one batch. Their rows count the query heads fastest: row r is query
 /// r / group, in head r % group of the group. Neighbouring rows so see nearly the same keys.
 typedef struct {
   const ad_attention_problem *problem;
   int64_t batch, kv_head;
-  int64_t keys;                  ///< After kv_lengths.
-  int64_t band_first, band_last; ///< After alignment.
+  int64_t keys; ///< After kv_lengths.
+  ad_band band;
 } ad_attention_unit;
+
+static inline ad_band whole_band(const ad_attention_problem *p) {
+  return (ad_band){p->queries, p->keys, p->band_first, p->band_last};
+}
 
 /// Unit `index` of batch * kv_heads.
 static inline ad_attention_unit attention_unit(const ad_attention_problem *p, int64_t index) {
   const int64_t batch = index / p->kv_heads;
-  int64_t keys = p->keys;
+  int64_t length = p->keys;
   if (tensor_is_given(&p->kv_lengths))
-    keys = clamp_i64(*(const int32_t *)tensor_at(&p->kv_lengths, batch * p->kv_lengths.strides[0]), 0, keys);
-  const int64_t shift = p->align_end ? keys - p->queries : 0;
-  return (ad_attention_unit){p, batch, index % p->kv_heads, keys, p->band_first + shift, p->band_last + shift};
+    length = *(const int32_t *)tensor_at(&p->kv_lengths, batch * p->kv_lengths.strides[0]);
+  const ad_band band = band_of_batch(whole_band(p), p->align_end, length);
+  return (ad_attention_unit){p, batch, index % p->kv_heads, band.keys, band};
 }
 
 typedef struct {
@@ -70,21 +63,19 @@ static inline ad_attention_row unit_row(const ad_attention_unit *unit, int64_t r
 
 /// The keys that position leaves to a query. Neither end ever falls from one query to the next.
 static inline ad_range keys_of_query(const ad_attention_unit *unit, int64_t query) {
-  return (ad_range){clamp_i64(query + unit->band_first, 0, unit->keys),
-                    clamp_i64(query + unit->band_last + 1, 0, unit->keys)};
+  return band_keys(&unit->band, query, query);
 }
 
 /// The keys that any of these rows sees.
 static inline ad_range keys_of_rows(const ad_attention_unit *unit, ad_range rows) {
   const int64_t group = unit->problem->group;
-  return (ad_range){keys_of_query(unit, rows.first / group).first, keys_of_query(unit, (rows.end - 1) / group).end};
+  return band_keys(&unit->band, rows.first / group, (rows.end - 1) / group);
 }
 
 /// The rows that see any of these keys.
 static inline ad_range rows_of_keys(const ad_attention_unit *unit, ad_range keys) {
-  const ad_attention_problem *p = unit->problem;
-  return (ad_range){clamp_i64(keys.first - unit->band_last, 0, p->queries) * p->group,
-                    clamp_i64(keys.end - unit->band_first, 0, p->queries) * p->group};
+  const ad_range queries = band_queries(&unit->band, keys.first, keys.end - 1);
+  return (ad_range){queries.first * unit->problem->group, queries.end * unit->problem->group};
 }
 
 /// Where a row starts in a tensor whose first axes are [B, Hq, Lq].

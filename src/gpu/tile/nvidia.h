@@ -91,6 +91,14 @@ DEVICE void store_accumulator(shared_tile tile, int row, int column, const accum
   }
 }
 
+DEVICE void load_lane_columns(float to[LANE_COLUMNS], shared_tile tile, int row, int column) {
+  const int offset = tile_offset(tile, row, lane_column(0));
+  UNROLL for (int j = 0; j < LANE_COLUMNS; j += 2) {
+    const bits64 pair = shared_load_64(tile_address_from(tile, offset, 0, column + j * 4));
+    UNROLL for (int e = 0; e < 2; e++) to[j + e] = float_of_bits(pair.words[e]);
+  }
+}
+
 DEVICE float row_max(float x) {
   x = fmaxf(x, warp_shuffle_xor(x, 1));
   return fmaxf(x, warp_shuffle_xor(x, 2));

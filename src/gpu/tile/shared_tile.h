@@ -31,12 +31,20 @@ DEVICE shared_tile tile_from_row(shared_tile tile, int row) {
   return tile;
 }
 
+/// The tile from `column` on, which starts a line of banks.
+DEVICE shared_tile tile_from_column(shared_tile tile, int column) {
+  tile.base += column * tile_element_bytes(tile);
+  return tile;
+}
+
 /// Where an element is, in bytes. A row's chunks are permuted by an XOR with its number, so that the same chunk of 8
-/// rows covers all the banks. Narrow rows share a line of banks, and those that do share a permutation.
+/// rows covers all the banks. The number's bits are rotated, so that the same two chunks of 4 rows do too. Narrow rows
+/// share a line of banks, and those that do share a permutation.
 DEVICE int tile_offset(shared_tile tile, int row, int column) {
   const unsigned row_bytes = (unsigned)tile_row_bytes(tile);
   const unsigned rows_in_line = row_bytes < BANK_LINE_BYTES ? BANK_LINE_BYTES / row_bytes : 1;
-  const unsigned twist = (unsigned)row % 8 / rows_in_line * CHUNK_BYTES;
+  const unsigned lines = 8 / rows_in_line, line = (unsigned)row % 8 / rows_in_line;
+  const unsigned twist = (2 * line % lines + 2 * line / lines) * CHUNK_BYTES;
   return (int)((unsigned)row * row_bytes + ((unsigned)(column * tile_element_bytes(tile)) ^ twist));
 }
 

@@ -35,20 +35,40 @@ DEVICE tile_share share_of(shared_tile tile, int piece_columns, team threads) {
   return share;
 }
 
+/// Copies the first `bytes` of each of the thread's chunks. Only a matrix's last tile pays for asking where it ends.
+DEVICE void stage_share(shared_tile tile, int rows, const global_matrix *matrix, int64_t row, int64_t column,
+                        tile_share share, int bytes) {
+  const char *from =
+      matrix->data + (row + share.row) * matrix->row_bytes + (column + share.column) * tile_element_bytes(tile);
+  const int64_t step_bytes = share.row_step * matrix->row_bytes;
+  if (share.row_step > rows && share.row >= rows) return;
+  if (row + rows <= matrix->rows) {
+    UNROLL for (int r = 0; r < rows; r += share.row_step, from += step_bytes) {
+      const int offset = tile_offset(tile, share.row + r % 8, share.column);
+      async_copy_128(tile_address_from(tile, offset, r - r % 8, 0), from, bytes);
+    }
+  } else {
+    NO_UNROLL for (int r = share.row; r < rows; r += share.row_step, from += step_bytes) {
+      async_copy_128(tile_address(tile, r, share.column), from, row + r < matrix->rows ? bytes : 0);
+    }
+  }
+}
+
 /// For a matrix that is aligned, not folded, and of the tile's dtype. It takes few instructions and waits for nothing.
 DEVICE void stage_aligned(shared_tile tile, int rows, const global_matrix *matrix, int64_t row, int64_t column,
                           team threads) {
-  const int element_bytes = tile_element_bytes(tile), chunk_columns = CHUNK_BYTES / element_bytes;
+  const int chunk_columns = CHUNK_BYTES / tile_element_bytes(tile);
   const tile_share share = share_of(tile, chunk_columns, threads);
-  const int bytes = count_before(matrix->columns, column + share.column, chunk_columns) * element_bytes;
-  const int rows_left = count_before(matrix->rows, row, rows) - share.row;
-  const char *from = matrix->data + (row + share.row) * matrix->row_bytes + (column + share.column) * element_bytes;
-  UNROLL for (int r = 0; r < rows; r += share.row_step) {
-    if (share.row_step > rows && share.row >= rows) break;
-    const int offset = tile_offset(tile, share.row + r % 8, share.column);
-    async_copy_128(tile_address_from(tile, offset, r - r % 8, 0), from, r < rows_left ? bytes : 0);
-    from += share.row_step * matrix->row_bytes;
-  }
+  const int columns = count_before(matrix->columns, column + share.column, chunk_columns);
+  stage_share(tile, rows, matrix, row, column, share, columns * tile_element_bytes(tile));
+}
+
+/// Likewise, where a row's last chunk is whole, or padded with zeros. That takes fewer instructions still, since the
+/// hardware copies part of a chunk only after some arithmetic on its address.
+DEVICE void stage_padded(shared_tile tile, int rows, const global_matrix *matrix, int64_t row, int64_t column,
+                         team threads) {
+  const tile_share share = share_of(tile, CHUNK_BYTES / tile_element_bytes(tile), threads);
+  stage_share(tile, rows, matrix, row, column, share, column + share.column < matrix->columns ? CHUNK_BYTES : 0);
 }
 
 /// For any matrix of the tile's dtype, f16 or bf16. It passes through registers.
@@ -113,27 +133,17 @@ DEVICE void stage_tile(shared_tile tile, int rows, const global_matrix *matrix, 
   }
 }
 
-/// Stores the first `columns`, a multiple of 8, of `rows` rows of an aligned matrix.
-DEVICE void store_chunks(const global_matrix *matrix, int64_t row, int64_t column, shared_tile tile, int rows,
-                         int columns, team threads) {
-  const tile_share share = share_of(tile, CHUNK_HALVES, threads);
-  if (share.column >= columns) return;
-  NO_UNROLL for (int r = share.row; r < rows; r += share.row_step) {
-    char *to = matrix_row(matrix, row + r) + (column + share.column) * matrix->column_bytes;
-    const bits128 floats[2] = {shared_load_128(tile_address(tile, r, share.column)),
-                               shared_load_128(tile_address(tile, r, share.column + 4))};
-    if (matrix->dtype == ANYDIM_F32) {
-      global_store_128(to, floats[0]);
-      global_store_128(to + CHUNK_BYTES, floats[1]);
-      continue;
-    }
-    bits128 halves;
-    UNROLL for (int i = 0; i < 4; i++) {
-      const uint32_t *pair = floats[i / 2].words + i % 2 * 2;
-      halves.words[i] = pack_halves(matrix->dtype, float_of_bits(pair[0]), float_of_bits(pair[1]));
-    }
-    global_store_128(to, halves);
+/// Four floats into an aligned matrix.
+DEVICE void store_four(anydim_dtype dtype, char *to, bits128 floats) {
+  if (dtype == ANYDIM_F32) {
+    global_store_128(to, floats);
+    return;
   }
+  bits64 halves;
+  UNROLL for (int i = 0; i < 4; i += 2) {
+    halves.words[i / 2] = pack_halves(dtype, float_of_bits(floats.words[i]), float_of_bits(floats.words[i + 1]));
+  }
+  global_store_64(to, halves);
 }
 
 /// Rounds a tile of f32 into any matrix of any float dtype. The team is made of whole warps.
@@ -141,12 +151,17 @@ DEVICE void store_tile(const global_matrix *matrix, int64_t row, int64_t column,
                        team threads) {
   const int own_rows = count_before(matrix->rows, row, rows);
   const int columns = count_before(matrix->columns, column, tile.columns);
-  const int in_chunks = matrix_is_aligned(matrix) ? columns & -CHUNK_HALVES : 0;
-  store_chunks(matrix, row, column, tile, own_rows, in_chunks, threads);
-  if (in_chunks == columns) return;
+  const int in_fours = matrix_is_aligned(matrix) ? columns & -4 : 0;
+  NO_UNROLL for (int i = 4 * threads.member; in_fours > 0 && i < own_rows * tile.columns; i += 4 * threads.size) {
+    const int r = (int)((unsigned)i / (unsigned)tile.columns), c = i & (tile.columns - 1);
+    if (c >= in_fours) continue;
+    char *to = matrix_row(matrix, row + r) + (column + c) * matrix->column_bytes;
+    store_four(matrix->dtype, to, shared_load_128(tile_address(tile, r, c)));
+  }
+  if (in_fours == columns) return;
   NO_UNROLL for (int r = threads.member / WARP_LANES; r < own_rows; r += threads.size / WARP_LANES) {
     char *to = matrix_row(matrix, row + r) + column * matrix->column_bytes;
-    NO_UNROLL for (int c = in_chunks + lane_index(); c < columns; c += WARP_LANES) {
+    NO_UNROLL for (int c = in_fours + lane_index(); c < columns; c += WARP_LANES) {
       global_store_element(matrix->dtype, to + c * matrix->column_bytes, shared_load_float(tile_address(tile, r, c)));
     }
   }

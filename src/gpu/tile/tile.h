@@ -14,6 +14,7 @@
 //   void multiply_add(dtype, &c, a, b)              c[m, n] += a[m, k] · b[k, n]
 //   operand_a operand_of(dtype, &c)                 c, rounded
 //   void store_accumulator(tile, row, column, &c)   into a tile of f32
+//   void load_lane_columns(x, tile, row, column)    x[j] = tile[row, column + lane_column(j)], of f32, for any row
 //   float row_max(x), row_sum(x)                    over the lanes that share a row, each of which gets the result
 //
 // Every lane of the warp must make these calls together. Give dtypes and tiles' widths as constants.

@@ -1,0 +1,52 @@
+// Fills in each head's table of queries for the backward pass: see attention_table.h.
+//
+// The work is in delta = grad_out·out, for which a row has several neighbouring threads. Blocks count
+// [batch, head, tile of queries].
+#include "gpu/kernels/attention_table.h"
+
+enum { ROW_THREADS = AD_DESCRIBE_THREADS / AD_DESCRIBE_ROWS };
+
+DEVICE float find_delta(const global_matrix *grad_out, const global_matrix *out, int first_query) {
+  const shared_tile grad_tile = tile_at(shared_memory(), ANYDIM_F32, AD_DESCRIBE_COLUMNS);
+  const shared_tile out_tile = tile_from_row(grad_tile, AD_DESCRIBE_ROWS);
+  const int row = thread_index() / ROW_THREADS;
+  float delta = 0;
+  NO_UNROLL for (int piece = 0; piece < out->columns; piece += AD_DESCRIBE_COLUMNS) {
+    block_barrier();
+    stage_tile(grad_tile, AD_DESCRIBE_ROWS, grad_out, first_query, piece, block_team(AD_DESCRIBE_THREADS));
+    stage_tile(out_tile, AD_DESCRIBE_ROWS, out, first_query, piece, block_team(AD_DESCRIBE_THREADS));
+    async_commit();
+    async_wait(0);
+    block_barrier();
+    for (int column = thread_index() % ROW_THREADS * 4; column < AD_DESCRIBE_COLUMNS; column += ROW_THREADS * 4) {
+      const bits128 a = shared_load_128(tile_address(grad_tile, row, column));
+      const bits128 b = shared_load_128(tile_address(out_tile, row, column));
+      UNROLL for (int i = 0; i < 4; i++) delta = fmaf(float_of_bits(a.words[i]), float_of_bits(b.words[i]), delta);
+    }
+  }
+  UNROLL for (int step = 1; step < ROW_THREADS; step *= 2) delta += warp_shuffle_xor(delta, step);
+  return delta;
+}
+
+KERNEL(describe_queries, ad_backward_launch, AD_DESCRIBE_THREADS, 4) {
+  const ad_gpu_attention *p = &args.problem;
+  unsigned index = (unsigned)block_index();
+  const int first_query = take_axis(&index, args.table_queries / AD_DESCRIBE_ROWS) * AD_DESCRIBE_ROWS;
+  const int head = take_axis(&index, p->kv_heads * p->group), batch = (int)index;
+  const global_matrix grad_out = head_matrix(&args.grad_out, batch, head, p->queries, p->value_dim);
+  const global_matrix out = head_matrix(&p->out, batch, head, p->queries, p->value_dim);
+  const float delta = first_query < p->queries ? find_delta(&grad_out, &out, first_query) : 0;
+  if (thread_index() % ROW_THREADS != 0) return;
+
+  const int query = first_query + thread_index() / ROW_THREADS;
+  const ad_band band = band_of(p, batch);
+  bits64 fields[AD_QUERY_FIELDS];
+  describe_query(fields, p, &band, batch, head, query);
+  // A row with no key has lse = -inf, and -inf - -inf is NaN. Taking +inf away keeps its weights at 0.
+  const float lse = query < p->queries ? global_load_float(row_address(&p->lse, batch, head, query)) : -INFINITY;
+  fields[FIELD_LSE_DELTA].words[0] = bits_of_float(lse == -INFINITY ? INFINITY : lse);
+  fields[FIELD_LSE_DELTA].words[1] = bits_of_float(delta);
+  UNROLL for (int field = 0; field < AD_QUERY_FIELDS; field++) {
+    global_store_64(field_address(head_table(&args, batch, head), field, query), fields[field]);
+  }
+}

@@ -1,0 +1,82 @@
+// The gradient of an additive mask: dS, summed along the axes where the mask broadcasts.
+//
+// A block owns a tile of the gradient, and visits in order every tile of scores that it is added to. Blocks count
+// [batch, head, tile of queries, tile of keys], with one place along each axis that is summed.
+#include "gpu/kernels/attention_gradients.h"
+
+enum { THREADS = AD_ATTENTION_WARPS * WARP_LANES };
+
+/// Adds one tile's dS to `totals`.
+DEVICE void add_tile(const ad_backward_launch *launch, ad_attention_shape shape, accumulator totals[], int batch,
+                     int head, int query, int key) {
+  const ad_gpu_attention *p = &launch->problem;
+  const ad_band band = band_of(p, batch);
+  const ad_range tile = {key, key + shape.step_rows};
+  if (range_size(range_intersection(band_keys(&band, query, query + own_rows(shape) - 1), tile)) == 0) return;
+
+  char *memory = shared_memory();
+  const shared_tile own_tile = take_tile(&memory, shape, own_rows(shape));
+  const shared_tile other_tile = take_tile(&memory, shape, shape.step_rows);
+  const patch at = {shape, false, table_at(memory, own_rows(shape)), key, true};
+  const side queries = query_side(launch, batch, head), keys = key_side(p, batch, head / p->group, (int)band.keys);
+  block_barrier();
+  stage_table(at.table, head_table(launch, batch, head), query, team_of(shape));
+
+  accumulator scores[MOST_SCORES], gradients[MOST_SCORES];
+  clear_accumulators(scores, score_fragments(shape));
+  clear_accumulators(gradients, score_fragments(shape));
+  dot_sides_in_pieces(shape, scores, gradients, own_tile, other_tile, &queries, query, &keys, key);
+  differentiate(p, &at, scores, gradients, true);
+  FOR_SCORES (shape, f, i, j) totals[f].at[i][j] += gradients[f].at[i][j];
+}
+
+/// Adds the tile's rows into its first row, or its columns into its first column.
+DEVICE void fold_tile(shared_tile tile, int rows, bool along_rows) {
+  const int own = thread_index();
+  if (own < (along_rows ? tile.columns : rows)) {
+    float sum = 0;
+    NO_UNROLL for (int i = 0; i < (along_rows ? rows : tile.columns); i++) {
+      sum += shared_load_float(along_rows ? tile_address(tile, i, own) : tile_address(tile, own, i));
+    }
+    shared_store_float(along_rows ? tile_address(tile, 0, own) : tile_address(tile, own, 0), sum);
+  }
+  block_barrier();
+}
+
+DEVICE void find_grad_mask(const ad_backward_launch *launch, ad_attention_shape shape) {
+  const ad_gpu_attention *p = &launch->problem;
+  const int sizes[4] = {p->batch, p->kv_heads * p->group, tiles_over(p->queries, own_rows(shape)),
+                        tiles_over(p->keys, shape.step_rows)};
+  int first[4], end[4];
+  unsigned index = (unsigned)block_index();
+  UNROLL for (int axis = 3; axis >= 0; axis--) {
+    first[axis] = launch->mask_sums[axis] ? 0 : take_axis(&index, sizes[axis]);
+    end[axis] = launch->mask_sums[axis] ? sizes[axis] : first[axis] + 1;
+  }
+
+  accumulator totals[MOST_SCORES];
+  clear_accumulators(totals, score_fragments(shape));
+  NO_UNROLL for (int batch = first[0]; batch < end[0]; batch++) {
+    NO_UNROLL for (int head = first[1]; head < end[1]; head++) {
+      NO_UNROLL for (int down = first[2]; down < end[2]; down++) {
+        NO_UNROLL for (int across = first[3]; across < end[3]; across++) {
+          add_tile(launch, shape, totals, batch, head, down * own_rows(shape), across * shape.step_rows);
+        }
+      }
+    }
+  }
+
+  const shared_tile tile = tile_at(shared_memory(), ANYDIM_F32, shape.step_rows);
+  block_barrier();
+  spread_out(tile_from_row(tile, first_warp_row(shape)), totals, fragments_down(shape), scores_across(shape));
+  block_barrier();
+  if (launch->mask_sums[2]) fold_tile(tile, own_rows(shape), true);
+  if (launch->mask_sums[3]) fold_tile(tile, own_rows(shape), false);
+  const global_matrix to = head_matrix(&launch->grad_mask, first[0], first[1], launch->mask_sums[2] ? 1 : p->queries,
+                                       launch->mask_sums[3] ? 1 : p->keys);
+  store_tile(&to, first[2] * own_rows(shape), first[3] * shape.step_rows, tile, own_rows(shape), team_of(shape));
+}
+
+KERNEL(grad_mask_f16, ad_backward_launch, THREADS, 2) { find_grad_mask(&args, grad_mask_shape(ANYDIM_F16)); }
+KERNEL(grad_mask_bf16, ad_backward_launch, THREADS, 2) { find_grad_mask(&args, grad_mask_shape(ANYDIM_BF16)); }
+KERNEL(grad_mask_f32, ad_backward_launch, THREADS, 2) { find_grad_mask(&args, grad_mask_shape(ANYDIM_F32)); }

@@ -1,0 +1,61 @@
+// The gradient of the scores, which every backward kernel recomputes from the forward pass's lse:
+//
+//   P = exp(score - lse)    dP = dropout(grad_out·Vᵀ)    dS = P * (dP - grad_out·out)
+#ifndef AD_GPU_KERNELS_ATTENTION_GRADIENTS_H
+#define AD_GPU_KERNELS_ATTENTION_GRADIENTS_H
+
+#include "gpu/kernels/attention_scores.h"
+
+/// The two matrices on one side of the products: q and grad_out, or k and v.
+typedef struct {
+  global_matrix scored;   ///< Of width dim.
+  global_matrix weighted; ///< Of width value_dim.
+} side;
+
+DEVICE side query_side(const ad_backward_launch *launch, int batch, int head) {
+  const ad_gpu_attention *p = &launch->problem;
+  const side queries = {head_matrix(&p->q, batch, head, p->queries, p->dim),
+                        head_matrix(&launch->grad_out, batch, head, p->queries, p->value_dim)};
+  return queries;
+}
+
+DEVICE side key_side(const ad_gpu_attention *p, int batch, int kv_head, int keys) {
+  const side own = {head_matrix(&p->k, batch, kv_head, keys, p->dim),
+                    head_matrix(&p->v, batch, kv_head, keys, p->value_dim)};
+  return own;
+}
+
+/// Both products, for rows that are not kept in shared memory.
+DEVICE void dot_sides_in_pieces(ad_attention_shape shape, accumulator scores[], accumulator gradients[],
+                                shared_tile own_tile, shared_tile other_tile, const side *own, int own_row,
+                                const side *other, int other_row) {
+  dot_in_pieces(shape, scores, own_tile, other_tile, &own->scored, own_row, &other->scored, other_row);
+  dot_in_pieces(shape, gradients, own_tile, other_tile, &own->weighted, own_row, &other->weighted, other_row);
+}
+
+/// Turns `scores` from q·k into P, and `gradients` from grad_out·v into dS. Where the block owns keys, P is left with
+/// dropout's zeros in it. dS is with respect to the mask if `of_mask`, and otherwise to the logits before the softcap.
+DEVICE void differentiate(const ad_gpu_attention *p, const patch *at, accumulator scores[], accumulator gradients[],
+                          bool of_mask) {
+  uint64_t kept = 0;
+  if (p->dropout_threshold) {
+    kept = find_kept(p, at);
+    drop(at->shape, gradients, kept, p->dropout_scale);
+  }
+  FOR_SCORES (at->shape, f, i, j)
+    gradients[f].at[i][j] -= float_of_bits(field_at(at, FIELD_LSE_DELTA, f, i, j).words[1]);
+  find_logits(p, at->shape, scores, of_mask ? NULL : gradients);
+  remove_keys(p, at, scores);
+
+  const float unit = score_unit(p);
+  FOR_SCORES (at->shape, f, i, j) {
+    const float lse = float_of_bits(field_at(at, FIELD_LSE_DELTA, f, i, j).words[0]);
+    // Rounding in lse can leave a score above it, and no weight is above 1. Unlike fminf, this keeps a NaN.
+    const float exponent = fmaf(scores[f].at[i][j], unit, -lse);
+    scores[f].at[i][j] = fast_exp2((exponent > 0 ? 0 : exponent) * LOG2_E);
+    gradients[f].at[i][j] *= scores[f].at[i][j];
+  }
+  if (at->owns_keys && p->dropout_threshold) drop(at->shape, scores, kept, 1);
+}
+
+#endif

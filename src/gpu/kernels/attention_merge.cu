@@ -1,0 +1,52 @@
+// Merges the parts into which the keys were split, in an order that does not depend on how many are empty.
+//
+// A block has up to 128 columns of one row, four to a thread. A long cache has hundreds of parts, so they are dealt to
+// several strands of threads, whose results the first adds up. Blocks count [batch, kv_head, row, slice].
+#include "gpu/kernels/attention_softmax.h"
+
+enum { STRAND_THREADS = AD_MERGE_COLUMNS / 4 };
+
+KERNEL(merge_parts, ad_forward_launch, AD_MERGE_THREADS, 8) {
+  unsigned index;
+  const ad_forward_task *task = find_task(&args, &index);
+  const ad_gpu_attention *p = &task->problem;
+  const int strand = thread_index() / STRAND_THREADS, slices = tiles_over(p->value_dim, AD_MERGE_COLUMNS);
+  const int column = take_axis(&index, slices) * AD_MERGE_COLUMNS + thread_index() % STRAND_THREADS * 4;
+  const int row = take_axis(&index, p->queries * p->group), kv_head = take_axis(&index, p->kv_heads);
+  const int batch = (int)index;
+
+  const global_matrix first = partial_matrix(task, batch, kv_head, 0);
+  const int64_t part_bytes = first.rows * first.row_bytes;
+  const char *states = partial_state(&first, row), *values = matrix_row(&first, row) + column * first.column_bytes;
+  softmax_row whole = empty_row();
+  for (int part = lane_index(); part < task->parts; part += WARP_LANES)
+    whole.max = fmaxf(whole.max, global_load_float(states + part * part_bytes));
+  whole.max = warp_max(whole.max);
+
+  float sums[5] = {0}; // Four of values, and one of weights.
+  const float shift = shift_for(whole.max), unit = score_unit(p);
+  for (int part = strand; part < task->parts && column < p->value_dim; part += AD_MERGE_STRANDS) {
+    const bits64 state = global_load_64(states + part * part_bytes);
+    const bits128 four = global_load_128(values + part * part_bytes);
+    const float weight = weight_of(float_of_bits(state.words[0]), shift, unit);
+    UNROLL for (int i = 0; i < 4; i++) sums[i] = fmaf(weight, float_of_bits(four.words[i]), sums[i]);
+    sums[4] = fmaf(weight, float_of_bits(state.words[1]), sums[4]);
+  }
+
+  float *shared = (float *)shared_memory() + thread_index();
+  UNROLL for (int i = 0; i < 5; i++) shared_store_float(shared + i * AD_MERGE_THREADS, sums[i]);
+  block_barrier();
+  if (strand > 0) return;
+  UNROLL for (int other = 1; other < AD_MERGE_STRANDS; other++) {
+    UNROLL for (int i = 0; i < 5; i++) sums[i] +=
+        shared_load_float(shared + i * AD_MERGE_THREADS + other * STRAND_THREADS);
+  }
+
+  whole.sum = sums[4];
+  const float factor = finish_row(p, batch, kv_head, row, whole, column == 0);
+  const global_matrix out = group_matrix(p, &p->out, batch, kv_head, p->value_dim);
+  UNROLL for (int i = 0; i < 4; i++) {
+    char *to = matrix_row(&out, row) + (column + i) * out.column_bytes;
+    if (column + i < p->value_dim) global_store_element(out.dtype, to, finish_value(sums[i], factor));
+  }
+}

@@ -1,0 +1,197 @@
+// The two products that all of attention is made of, on tensor cores or by FMA, as the block's shape says.
+//
+// A warp has `warp_rows` rows of its own, and meets a step of `step_rows` other rows at a time:
+//
+//   dot      scores[own, other] += own[own, :] · other[other, :]
+//   combine  sums[own, :]       += weights[own, other] · other[other, :]
+//
+// Both results are in registers, as row-major arrays of fragments. The work grows with the dim in steps of 16.
+#ifndef AD_GPU_KERNELS_ATTENTION_PRODUCTS_H
+#define AD_GPU_KERNELS_ATTENTION_PRODUCTS_H
+
+#include "gpu/kernels/attention_tensors.h"
+
+/// The most fragments in any shape. An array's elements that a shape leaves unused cost nothing.
+enum { MOST_DOWN = 2, MOST_SCORES = 8, MOST_SUMS = 16 };
+
+DEVICE int fragments_down(ad_attention_shape shape) { return shape.warp_rows / FRAGMENT; }
+DEVICE int scores_across(ad_attention_shape shape) { return shape.step_rows / FRAGMENT; }
+DEVICE int sums_across(ad_attention_shape shape) { return shape.slice / FRAGMENT; }
+DEVICE int score_fragments(ad_attention_shape shape) { return fragments_down(shape) * scores_across(shape); }
+DEVICE int sum_fragments(ad_attention_shape shape) { return fragments_down(shape) * sums_across(shape); }
+
+DEVICE team team_of(ad_attention_shape shape) { return block_team(shape.warps * WARP_LANES); }
+DEVICE int first_warp_row(ad_attention_shape shape) { return shape.warps > 1 ? warp_index() * shape.warp_rows : 0; }
+
+/// Takes the next piece of shared memory.
+DEVICE char *take_bytes(char **next, int bytes) {
+  *next += bytes;
+  return *next - bytes;
+}
+
+DEVICE shared_tile take_tile(char **next, ad_attention_shape shape, int rows) {
+  return tile_at(take_bytes(next, rows_bytes(shape, rows)), shape.dtype, shape.width);
+}
+
+/// The warp's own part of the tile through which FMA takes its weights.
+DEVICE shared_tile take_weights(char **next, ad_attention_shape shape) {
+  const shared_tile all = tile_at(take_bytes(next, weights_bytes(shape)), ANYDIM_F32, shape.step_rows);
+  return tile_from_row(all, first_warp_row(shape));
+}
+
+DEVICE void stage_rows(ad_attention_shape shape, shared_tile tile, int rows, const global_matrix *matrix, int row,
+                       int column) {
+  if (shape.takes_any_layout) {
+    stage_tile(tile, rows, matrix, row, column, team_of(shape));
+  } else {
+    stage_padded(tile, rows, matrix, row, column, team_of(shape));
+  }
+}
+
+/// Waits until all that has been staged can be read, which is also when every warp is done with what it read before.
+DEVICE void await_tiles(void) {
+  async_wait(0);
+  block_barrier();
+}
+
+/// A dim that reached no further than half the width would have had a narrower kernel. So the first half needs no
+/// branch, and the compiler can overlap its loads with its multiplies.
+DEVICE bool is_beyond(int column, int columns, int width) { return column >= width / 2 && column >= columns; }
+
+DEVICE void dot_on_tensor_cores(ad_attention_shape shape, accumulator scores[], shared_tile own, shared_tile other,
+                                int dim) {
+  const int down = fragments_down(shape), across = scores_across(shape);
+  UNROLL for (int k = 0; k < shape.width; k += FRAGMENT) {
+    if (is_beyond(k, dim, shape.width)) break;
+    operand_a a[MOST_DOWN];
+    UNROLL for (int m = 0; m < down; m++) a[m] = load_a(own, m * FRAGMENT, k);
+    UNROLL for (int n = 0; n < across; n++) {
+      const operand_b b = load_b_transposed(other, n * FRAGMENT, k);
+      UNROLL for (int m = 0; m < down; m++) multiply_add(shape.dtype, &scores[m * across + n], a[m], b);
+    }
+  }
+}
+
+/// Columns k to k + 3 of row `first + lane_part` of a tile of f32.
+DEVICE bits128 load_four(shared_tile tile, int first, int lane_part, int k) {
+  return shared_load_128(tile_address_from(tile, tile_offset(tile, lane_part, 0), first, k));
+}
+
+DEVICE void dot_by_fma(ad_attention_shape shape, accumulator scores[], shared_tile own, shared_tile other, int dim) {
+  const int down = fragments_down(shape), across = scores_across(shape);
+  NO_UNROLL for (int k = 0; k < dim && k < shape.width; k += 4) {
+    bits128 a[MOST_DOWN][LANE_ROWS];
+    UNROLL for (int m = 0; m < down; m++) {
+      FOR_LANE_ROWS (i) a[m][i] = load_four(own, m * FRAGMENT, lane_row(i), k);
+    }
+    UNROLL for (int n = 0; n < across; n++) {
+      FOR_LANE_COLUMNS (j) {
+        const bits128 b = load_four(other, n * FRAGMENT, lane_column(j), k);
+        UNROLL for (int row = 0; row < down * LANE_ROWS; row++) {
+          const int m = row / LANE_ROWS, i = row % LANE_ROWS;
+          float *sum = &scores[m * across + n].at[i][j];
+          UNROLL for (int e = 0; e < 4; e++) *sum =
+              fmaf(float_of_bits(a[m][i].words[e]), float_of_bits(b.words[e]), *sum);
+        }
+      }
+    }
+  }
+}
+
+/// `own` has the rows of the whole block.
+DEVICE void dot(ad_attention_shape shape, accumulator scores[], shared_tile own, shared_tile other, int dim) {
+  const shared_tile of_warp = tile_from_row(own, first_warp_row(shape));
+  if (shape.dtype == ANYDIM_F32) {
+    dot_by_fma(shape, scores, of_warp, other, dim);
+  } else {
+    dot_on_tensor_cores(shape, scores, of_warp, other, dim);
+  }
+}
+
+/// Only FMA has dims beyond a tile's width.
+DEVICE bool is_in_pieces(ad_attention_shape shape, int dim) { return shape.dtype == ANYDIM_F32 && dim > shape.width; }
+
+/// For rows that are not kept in shared memory, perhaps because they are too long: they pass through the two tiles.
+DEVICE void dot_in_pieces(ad_attention_shape shape, accumulator scores[], shared_tile own_tile, shared_tile other_tile,
+                          const global_matrix *own, int own_row, const global_matrix *other, int other_row) {
+  NO_UNROLL for (int column = 0; column < own->columns; column += shape.width) {
+    block_barrier();
+    stage_rows(shape, own_tile, own_rows(shape), own, own_row, column);
+    stage_rows(shape, other_tile, shape.step_rows, other, other_row, column);
+    async_commit();
+    await_tiles();
+    dot(shape, scores, own_tile, other_tile, (int)own->columns - column);
+  }
+}
+
+DEVICE void combine_on_tensor_cores(ad_attention_shape shape, accumulator sums[], const accumulator weights[],
+                                    shared_tile other, int columns) {
+  const int down = fragments_down(shape), deep = scores_across(shape), across = sums_across(shape);
+  operand_a a[MOST_SCORES];
+  UNROLL for (int f = 0; f < down * deep; f++) a[f] = operand_of(shape.dtype, &weights[f]);
+  UNROLL for (int n = 0; n < across; n++) {
+    if (is_beyond(n * FRAGMENT, columns, shape.slice)) break;
+    UNROLL for (int k = 0; k < deep; k++) {
+      const operand_b b = load_b(other, k * FRAGMENT, n * FRAGMENT);
+      UNROLL for (int m = 0; m < down; m++) multiply_add(shape.dtype, &sums[m * across + n], a[m * deep + k], b);
+    }
+  }
+}
+
+DEVICE void combine_by_fma(ad_attention_shape shape, accumulator sums[], shared_tile weights, shared_tile other,
+                           int columns) {
+  enum { AT_ONCE = 8 }; // The period of the swizzle, so that the addresses are the same each time round.
+  const int down = fragments_down(shape), across = sums_across(shape);
+  NO_UNROLL for (int k = 0; k < shape.step_rows; k += AT_ONCE) {
+    bits128 a[MOST_DOWN * LANE_ROWS][AT_ONCE / 4];
+    UNROLL for (int row = 0; row < down * LANE_ROWS; row++) {
+      UNROLL for (int e = 0; e < AT_ONCE; e += 4) {
+        a[row][e / 4] = load_four(weights, row / LANE_ROWS * FRAGMENT, lane_row(row % LANE_ROWS), k + e);
+      }
+    }
+    UNROLL for (int n = 0; n < across; n++) {
+      if (n * FRAGMENT >= columns) break;
+      UNROLL for (int e = 0; e < AT_ONCE; e++) {
+        float b[LANE_COLUMNS];
+        load_lane_columns(b, tile_from_row(other, k), e, n * FRAGMENT);
+        UNROLL for (int row = 0; row < down * LANE_ROWS; row++) {
+          float *sum = sums[row / LANE_ROWS * across + n].at[row % LANE_ROWS];
+          FOR_LANE_COLUMNS (j) sum[j] = fmaf(float_of_bits(a[row][e / 4].words[e % 4]), b[j], sum[j]);
+        }
+      }
+    }
+  }
+}
+
+/// Writes `across` fragments of each of `down` rows of them into a tile of the warp's own, which it may then read.
+DEVICE void spread_out(shared_tile tile, const accumulator fragments[], int down, int across) {
+  warp_barrier();
+  UNROLL for (int f = 0; f < down * across; f++) {
+    store_accumulator(tile, f / across * FRAGMENT, f % across * FRAGMENT, &fragments[f]);
+  }
+  warp_barrier();
+}
+
+/// Computes the slice from `first_column` on, of rows of `dim`. `other` has the piece of those rows with that column.
+DEVICE void combine(ad_attention_shape shape, accumulator sums[], const accumulator weights[], shared_tile scratch,
+                    shared_tile other, int first_column, int dim) {
+  if (shape.dtype == ANYDIM_F32) {
+    spread_out(scratch, weights, fragments_down(shape), scores_across(shape));
+    combine_by_fma(shape, sums, scratch, other, dim - first_column);
+  } else {
+    combine_on_tensor_cores(shape, sums, weights, tile_from_column(other, first_column), dim - first_column);
+  }
+}
+
+/// Stores a block's sums, through the start of shared memory, which no warp may be reading.
+DEVICE void store_sums(ad_attention_shape shape, const accumulator sums[], const global_matrix *matrix, int row,
+                       int column) {
+  const shared_tile all = tile_at(shared_memory(), ANYDIM_F32, shape.slice);
+  const shared_tile own = tile_from_row(all, first_warp_row(shape) / fragments_down(shape));
+  UNROLL for (int m = 0; m < fragments_down(shape); m++) {
+    spread_out(own, &sums[m * sums_across(shape)], 1, sums_across(shape));
+    store_tile(matrix, row + first_warp_row(shape) + m * FRAGMENT, column, own, FRAGMENT, warp_team());
+  }
+}
+
+#endif

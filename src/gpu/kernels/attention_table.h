@@ -1,0 +1,71 @@
+// What is known of each query beside its vector, in a table in shared memory.
+//
+// Options look a query up where they need it, so they cost the main loops no registers, and work the same whether the
+// queries are a tile's rows or its columns. A table is [field, query], which both ways read without bank conflicts.
+#ifndef AD_GPU_KERNELS_ATTENTION_TABLE_H
+#define AD_GPU_KERNELS_ATTENTION_TABLE_H
+
+#include "base/dropout.h"
+#include "gpu/kernels/attention_tensors.h"
+
+typedef enum {
+  FIELD_KEYS,        ///< The first key that it sees, and the end of them.
+  FIELD_MASK_ROW,    ///< Where its row starts, in bytes from the mask's data.
+  FIELD_DROPOUT_KEY, ///< Its row's key.
+  FIELD_LSE_DELTA,   ///< Backward only: its lse, and grad_out·out.
+} query_field;
+
+typedef struct {
+  char *base;
+  int queries;
+} query_table;
+
+DEVICE query_table table_at(char *base, int queries) {
+  const query_table table = {base, queries};
+  return table;
+}
+
+DEVICE char *field_address(query_table table, int field, int entry) {
+  return table.base + ((int64_t)field * table.queries + entry) * AD_QUERY_FIELD_BYTES;
+}
+
+DEVICE bits64 look_up(query_table table, query_field field, int entry) {
+  return shared_load_64(field_address(table, field, entry));
+}
+
+DEVICE uint64_t join_words(bits64 bits) { return (uint64_t)bits.words[1] << 32 | bits.words[0]; }
+
+DEVICE bits64 split_words(uint64_t x) {
+  const bits64 bits = {{(uint32_t)x, (uint32_t)(x >> 32)}};
+  return bits;
+}
+
+/// The fields that come before FIELD_LSE_DELTA. A query beyond the last sees no key.
+DEVICE void describe_query(bits64 fields[], const ad_gpu_attention *p, const ad_band *band, int batch, int head,
+                           int query) {
+  const ad_range keys = band_keys(band, query, query);
+  const int64_t *strides = p->mask.stride_bytes;
+  fields[FIELD_KEYS].words[0] = (uint32_t)keys.first;
+  fields[FIELD_KEYS].words[1] = query < p->queries ? (uint32_t)keys.end : 0;
+  fields[FIELD_MASK_ROW] = split_words((uint64_t)(batch * strides[0] + head * strides[1] + query * strides[2]));
+  fields[FIELD_DROPOUT_KEY] = split_words(p->dropout_threshold ? dropout_row_key(p->seed, batch, head, query) : 0);
+}
+
+/// The backward pass fills in a table for each head beforehand, in the workspace.
+DEVICE query_table head_table(const ad_backward_launch *launch, int batch, int head) {
+  const int64_t index = (int64_t)batch * launch->problem.kv_heads * launch->problem.group + head;
+  return table_at(launch->tables + index * launch->table_queries * table_bytes(1), launch->table_queries);
+}
+
+/// Starts to copy a part of such a table, from an even query on.
+DEVICE void stage_table(query_table to, query_table from, int first_query, team threads) {
+  const unsigned pairs = (unsigned)to.queries / 2;
+  UNROLL for (int first = 0; first < AD_QUERY_FIELDS * (int)pairs; first += threads.size) {
+    const unsigned i = (unsigned)(first + threads.member);
+    const int field = (int)(i / pairs), entry = (int)(i % pairs * 2);
+    if (field < AD_QUERY_FIELDS)
+      async_copy_128(field_address(to, field, entry), field_address(from, field, first_query + entry), CHUNK_BYTES);
+  }
+}
+
+#endif
