@@ -5,4 +5,5 @@ experiments:
     workload: attention
     impls: [anydim, torch]
     axes: {dtype: f16, heads: 32, kv_heads: 8, seq: 1, kv_seq: 1024..131072x2, head_dim: 128}
+    cpu: {axes: {kv_seq: 1024..32768x2}}
     plots: [{file: decode_bandwidth, x: kv_seq, y: bandwidth}]
