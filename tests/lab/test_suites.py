@@ -1,0 +1,59 @@
+"""The built-in suites: their sizes, and that each is a spec like any other."""
+
+from collections import Counter
+
+import pytest
+
+# The cases of each experiment at full size, and on a CPU.
+SIZES = {
+    "attention": {"attention": (18, 18)},
+    "flash": {"flash_f32": (60, 30), "flash_f16": (5, 5)},
+    "decode": {"decode": (8, 6)},
+    "irregular": {"gemm_projection": (18, 18), "gemm_reduction": (6, 6), "sdpa_backend": (72, 48)},
+    "night-sweep": {
+        "S1_sdpa_dense_sweep": (162, 81),
+        "S2_sdpa_backend_forced": (6, 6),
+        "G3_gemm_k_dense": (162, 81),
+        "G4_gemm_n_dense_projectionlike": (486, 81),
+        "P1_padding_rescue": (18, 18),
+        "HET1_head_hetero_batching_penalty": (8, 8),
+    },
+    "matmul": {"matmul": (4, 4)},
+    "bandwidth": {"bandwidth": (60, 40)},
+    "transformer": {"transformer": (48, 12)},
+    "fusion": {"fusion_addmm": (3, 3), "fusion_chain": (9, 9), "fusion_layers": (2, 2)},
+}
+
+
+def planned(anydim, *words):
+    records = anydim.records("run", *words, "--device", "cpu", "--dry-run")
+    return [
+        (record["experiment"], record["workload"], record["case"]) for record in records if record["impl"] == "anydim"
+    ]
+
+
+@pytest.mark.parametrize("full", [True, False])
+def test_all_has_every_experiment_of_the_other_suites_at_its_size(anydim, full):
+    counts = Counter(name for name, _, _ in planned(anydim, "all", *(["--full"] if full else [])))
+    assert counts == {name: sizes[not full] for suite in SIZES.values() for name, sizes in suite.items()}
+
+
+def test_list_names_every_suite_and_experiment(anydim):
+    words = anydim("list").stdout.replace(",", " ").split()
+    assert {"quick", "all", *SIZES, *(name for suite in SIZES.values() for name in suite)} <= set(words)
+
+
+def test_quick_tours_every_workload(anydim):
+    listed = anydim("list").stdout.split("Workloads")[1].splitlines()[1:]
+    workloads = {line.split()[0] for line in listed if line[2] != " "}
+    assert {workload for _, workload, _ in planned(anydim, "quick")} == workloads
+
+
+def test_a_listed_suite_runs_as_a_file_like_the_suite_itself(anydim):
+    copy = anydim.write("copy.yaml", anydim("list", "irregular").stdout)
+    assert planned(anydim, copy) == planned(anydim, "irregular")
+
+
+def test_a_scaled_suite_says_so_in_its_report(anydim):
+    anydim("run", "attention", "--device", "cpu", "--seq", 8, "--head-dim", 8, "--batch", 1, *anydim.once)
+    assert "scaled" in (anydim.only_run() / "report.md").read_text()
