@@ -59,6 +59,18 @@ const char *arguments_value(const arguments *given, const char *name, const char
   return found && found->values.count ? found->values.words[0] : fallback;
 }
 
+json_t *arguments_list(const arguments *given, const char *name) {
+  const given_flag *found = arguments_find(given, name);
+  json_t *values = json_array();
+  for (size_t i = 0; found && i < found->values.count; i++) {
+    char *word = string_copy(found->values.words[i]), *rest = NULL;
+    for (const char *piece = strtok_r(word, ", ", &rest); piece; piece = strtok_r(NULL, ", ", &rest))
+      json_array_append_new(values, json_string_nocheck(piece));
+    free(word);
+  }
+  return values;
+}
+
 static word_list *values_of(arguments *given, flag which) {
   const given_flag *earlier = arguments_find(given, which.name);
   if (earlier) return &given->flags[earlier - given->flags].values;

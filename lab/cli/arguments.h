@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 
+#include <jansson.h>
 #include <stddef.h>
 
 // How many of the following words a flag takes.
@@ -57,5 +58,8 @@ const given_flag *arguments_find(const arguments *given, const char *name);
 
 // The flag's first value, or `fallback` if it was not given.
 const char *arguments_value(const arguments *given, const char *name, const char *fallback);
+
+// A new array of the flag's values, which commas may separate too.
+json_t *arguments_list(const arguments *given, const char *name);
 
 #endif

@@ -8,6 +8,7 @@ extern const command bench_command;
 extern const command run_command;
 extern const command list_command;
 extern const command submit_command;
+extern const command advise_command;
 extern const command compare_command;
 extern const command report_command;
 extern const command verify_command;

@@ -251,6 +251,9 @@ bool run_flags_read(origins *from, const arguments *given, run_flags *flags) {
     free(spelled);
     if (!ok) return false;
   }
+  const char *run_id = arguments_value(given, "run-id", "unnamed");
+  if (!run_id[0] || strchr(run_id, '/') || run_id[0] == '.' || run_id[0] == '-')
+    return error_set("--run-id is '%s', not a plain name for a folder; --output-dir takes a path", run_id);
   return flags->output_dir[0] || error_set("--output-dir needs a value");
 }
 

@@ -15,6 +15,7 @@ static const command *const commands[] = {
     &bench_command,
     &run_command,
     &list_command,
+    &advise_command,
     &submit_command,
     &compare_command,
     &report_command,

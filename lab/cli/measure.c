@@ -32,7 +32,7 @@ static bool keep_records(void *user_data, json_t *records) {
 }
 
 // The first process of a run describes the machine. A later one adds the peers that only it uses.
-static bool record_environment(const char *folder, const run_settings *settings, runner *measurer) {
+bool record_environment(const char *folder, const run_settings *settings, runner *measurer) {
   json_t *now = environment_describe(settings->threads, settings->isa, runner_peers(measurer));
   if (!now) return false;
   json_t *first = json_file_read(folder, "env.json");

@@ -3,9 +3,13 @@
 #define LAB_CLI_MEASURE_H
 
 #include "cli/request.h"
+#include "measure/runner.h"
 
 // Their flags beside those of cli/flags.h.
 extern const flag MEASURE_FLAGS[];
+
+// Writes the run's env.json.
+bool record_environment(const char *folder, const run_settings *settings, runner *measurer);
 
 exit_status measure(const arguments *given, spec_finder *find);
 

@@ -65,9 +65,6 @@ static json_t *find_resumed_spec(request *self, const char *operand, spec_finder
 bool request_prepare(request *self, const arguments *given, spec_finder *find) {
   *self = (request){.given = given, .resumed = arguments_value(given, "resume", NULL)};
   if (!run_flags_read(&self->from, given, &self->flags)) return false;
-  const char *run_id = arguments_value(given, "run-id", "unnamed");
-  if (!run_id[0] || strchr(run_id, '/') || run_id[0] == '.' || run_id[0] == '-')
-    return error_set("--run-id is '%s', not a plain name for a folder; --output-dir takes a path", run_id);
 
   const char *operand = given->operands.count ? given->operands.words[0] : NULL;
   const json_t *spec = self->resumed ? find_resumed_spec(self, operand, find) : find(self, operand);
@@ -88,14 +85,13 @@ static json_t *text_from_outside(const char *bytes) {
   return value;
 }
 
-static bool write_config(const request *self, const char *folder) {
+bool write_config(const char *folder, const char *name, const arguments *given, const json_t *resolved) {
   json_t *words = json_array();
-  for (size_t i = 0; i < self->given->all.count; i++)
-    json_array_append_new(words, text_from_outside(self->given->all.words[i]));
+  for (size_t i = 0; i < given->all.count; i++) json_array_append_new(words, text_from_outside(given->all.words[i]));
   char *directory = getcwd(NULL, 0);
-  json_t *config = json_pack("{si ss so so}", "format", RESULTS_FORMAT, "name", self->name, "command", words,
-                             "directory", text_from_outside(directory ? directory : ""));
-  json_object_update(config, self->config);
+  json_t *config = json_pack("{si so so so}", "format", RESULTS_FORMAT, "name", text_from_outside(name), "command",
+                             words, "directory", text_from_outside(directory ? directory : ""));
+  json_object_update(config, (json_t *)resolved);
   const bool ok = json_file_write(folder, "config.json", config);
   json_decref(config);
   free(directory);
@@ -136,7 +132,7 @@ static bool join_or_start(const request *self, const char *folder) {
   char *path = string_format("%s/config.json", folder);
   const bool started = file_exists(path);
   free(path);
-  if (!started) return write_config(self, folder);
+  if (!started) return write_config(folder, self->name, self->given, self->config);
   json_t *stored = json_file_read(folder, "config.json");
   bool same = stored != NULL;
   const char *key;

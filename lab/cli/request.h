@@ -28,6 +28,9 @@ bool request_prepare(request *self, const arguments *given, spec_finder *find);
 // The folder that --run-id names may exist if it is `shared`, by shards of the same config.
 char *request_open_folder(const request *self, bool shared);
 
+// Writes config.json: how the run was started, and the members of `resolved`.
+bool write_config(const char *folder, const char *name, const arguments *given, const json_t *resolved);
+
 void request_free(request *self);
 
 #endif

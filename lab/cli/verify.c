@@ -20,19 +20,6 @@ typedef struct tally {
   int cases, failures;
 } tally;
 
-// A new array of a flag's values, which commas may separate too.
-static json_t *values_of(const arguments *given, const char *name) {
-  const given_flag *found = arguments_find(given, name);
-  json_t *values = json_array();
-  for (size_t i = 0; found && i < found->values.count; i++) {
-    char *word = string_copy(found->values.words[i]), *rest = NULL;
-    for (const char *piece = strtok_r(word, ", ", &rest); piece; piece = strtok_r(NULL, ", ", &rest))
-      json_array_append_new(values, json_string_nocheck(piece));
-    free(word);
-  }
-  return values;
-}
-
 static bool open_context(context_list *list, const char *device, const anydim_context_options *options) {
   list->contexts = reallocate((void *)list->contexts, list->count + 1, sizeof(anydim_context *));
   return anydim_context_create(device, options, &list->contexts[list->count++]) == ANYDIM_OK ||
@@ -51,7 +38,7 @@ static bool read_threads(const arguments *given, int64_t *threads) {
 // All are opened first, so that a mistake in the last is known before the first is tested.
 static bool open_contexts(const arguments *given, context_list *list) {
   anydim_context_options options = ANYDIM_CONTEXT_OPTIONS_INIT;
-  json_t *named = values_of(given, "device"), *isas = values_of(given, "isa");
+  json_t *named = arguments_list(given, "device"), *isas = arguments_list(given, "isa");
   json_t *devices = json_array_size(named) ? json_array() : devices_default();
   bool ok = read_threads(given, &options.threads);
   for (size_t i = 0; ok && i < json_array_size(named); i++)

@@ -101,6 +101,8 @@ void runner_destroy(runner *self) {
   free(self);
 }
 
+bench *runner_bench(runner *self) { return &self->lab; }
+
 static void describe_peer(bench *lab, const implementation *impl, const char *device, json_t *peers) {
   const char *name = impl->variant ? impl->name : "torch";
   if (impl->kind == IMPLEMENTATION_BUILT_IN || json_object_get(peers, name)) return;

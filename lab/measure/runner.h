@@ -18,6 +18,9 @@ runner *runner_create(const run_plan *plan);
 // Ends the workers. Accepts NULL.
 void runner_destroy(runner *self);
 
+// Its workers, for a caller that chooses each case by the results so far.
+struct bench *runner_bench(runner *self);
+
 // The versions and settings of the peers that the plan uses, for env.json, as a new object:
 // {"torch": {"version": "2.14.1", "python": PATH, "tf32": false}, "blas:mkl": {"version": ..., "path": ...}}.
 json_t *runner_peers(runner *self);

@@ -2,6 +2,7 @@
 #include "report/page.h"
 
 #include "base/shell.h"
+#include "report/advice.h"
 #include "report/findings.h"
 #include "report/tables.h"
 #include "report/wording.h"
@@ -160,6 +161,7 @@ void page_write(const study *whole, const json_t *findings, const plot_set *plot
                 FILE *out) {
   page report = {whole, format, out, {0}};
   write_title(&report);
+  if (whole->run_count == 1 && whole->runs[0].advice) advice_write(whole->runs[0].advice, format, out);
   write_findings(&report, findings);
   write_plots(&report, plots);
   write_tables(&report);

@@ -52,7 +52,7 @@ static void add_padded(text_buffer *line, const table_column *column, const char
 void table_print(const table *rows, const char *title, FILE *stream) {
   text_buffer line = {0};
   add_one_line(&line, title);
-  fprintf(stream, "%s\n\n", text_string(&line));
+  fprintf(stream, title[0] ? "%s\n\n" : "%s\n", text_string(&line));
   for (size_t i = 0; i <= table_row_count(rows); i++) { // the headings, then the rows
     text_clear(&line);
     for (size_t c = 0; c < rows->column_count; c++) {

@@ -25,6 +25,7 @@ bool stored_run_load(const char *folder, const journal_shard *only, stored_run *
   }
   run->config = read_or_warn(run->folder, "config.json");
   run->environment = read_or_warn(run->folder, "env.json");
+  run->advice = json_file_read(run->folder, "advice.json");
   run->planned_cases = only || !run->config ? 0 : (size_t)cases_in_config(run->config);
   return true;
 }
@@ -33,6 +34,7 @@ void stored_run_free(stored_run *run) {
   free(run->folder);
   json_decref(run->config);
   json_decref(run->environment);
+  json_decref(run->advice);
   json_decref(run->journal);
   *run = (stored_run){0};
 }

@@ -7,6 +7,7 @@
 typedef struct stored_run {
   char *folder;
   json_t *config, *environment; // NULL if the file is missing or damaged: the records are worth reading without
+  json_t *advice;               // NULL unless `anydim advise` made the run
   json_t *journal;              // the records of both phases
   size_t planned_cases;         // by config.json; 0 if it does not say, or only one shard was read
 } stored_run;
