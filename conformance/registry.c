@@ -4,6 +4,7 @@
 extern const conf_table conf_attention;
 extern const conf_table conf_attention_grouped;
 extern const conf_table conf_attention_sizes;
+extern const conf_table conf_attention_tiles;
 extern const conf_table conf_gemm;
 extern const conf_table conf_gemm_grouped;
 extern const conf_table conf_expr;
@@ -15,6 +16,7 @@ const conf_table *const conf_tables[] = {
     &conf_attention,
     &conf_attention_grouped,
     &conf_attention_sizes,
+    &conf_attention_tiles,
     &conf_gemm,
     &conf_gemm_grouped,
     &conf_expr,

@@ -284,7 +284,16 @@ static const attention_case rows[] = {
 };
 // clang-format on
 
-static void run_row(conf_run *run, const void *row) { attention_run_case(run, row); }
+// A GPU has other kernels for halves, so there a row that names no dtype runs in one of those too.
+static void run_row(conf_run *run, const void *row) {
+  attention_case description = *(const attention_case *)row;
+  attention_run_case(run, &description);
+  if (!conf_on_gpu(run) || description.dtype) return;
+  conf_release(run);
+  description.dtype = ref_random_chance(conf_random(run), 0.5) ? F16 : BF16;
+  conf_describe(run, "in %s", anydim_dtype_name(description.dtype));
+  attention_run_case(run, &description);
+}
 
 static void run_random(conf_run *run) {
   const attention_case row = attention_random_case(run);

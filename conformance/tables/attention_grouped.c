@@ -1,6 +1,8 @@
 // Grouped attention: each problem must give the bits that it gives alone.
 #include "conformance/attention/problem.h"
 
+#define F16 .dtype = ANYDIM_F16
+
 enum { MAX_PROBLEMS = 4 };
 
 typedef struct grouped_case {
@@ -14,8 +16,12 @@ static const grouped_case rows[] = {
   {"no_problems_are_no_work", 0, 1, {{0}}},
   {"one_problem", 1, 1, {{.head_dim = 107}}},
   {"heads_of_different_dims", 4, 1, {{.head_dim = 128}, {.head_dim = 112}, {.head_dim = 107}, {.head_dim = 96}}},
+  {"f16_heads_of_different_dims", 4, 3, {{.head_dim = 128, F16}, {.head_dim = 107, F16, .kv_seq = 70},
+                                         {.head_dim = 65, F16, .seq = 130, .heads = 1}, {.head_dim = 96, F16}}},
+  {"caches_of_different_lengths", 3, 4, {{.seq = 1, .kv_seq = 600, F16}, {.seq = 1, .kv_seq = 30, F16},
+                                         {.seq = 2, .kv_seq = 300, .head_dim = 9, F16}}},
   {"prefill_beside_decode", 4, 1, {{.seq = 1, .kv_seq = 4500, .head_dim = 8}, {.seq = 130, .causal = true},
-                                   {.seq = 2, .kv_seq = 9, .dtype = ANYDIM_F16}, {.kv_seq = 5, .mask = ANYDIM_BOOL}}},
+                                   {.seq = 2, .kv_seq = 9, F16}, {.kv_seq = 5, .mask = ANYDIM_BOOL}}},
   {"empty_problems_are_passed_over", 4, 1, {{.seq = EMPTY}, {.seq = 20}, {.kv_seq = EMPTY}, {.batch = EMPTY}}},
   {"workspace_fits_the_largest", 3, 1, {{.head_dim = 1}, {.heads = 1, .seq = 20, .head_dim = 700}, {.value_dim = 200}}},
   {"hundreds_of_problems", 2, 100, {{.seq = 1, .kv_seq = 7, .head_dim = 5}, {.heads = 1, .seq = 17, .head_dim = 3}}},
