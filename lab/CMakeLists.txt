@@ -7,6 +7,9 @@ list(FILTER sources EXCLUDE REGEX "/cli/main\\.c$")
 add_library(anydim_lab STATIC ${sources})
 target_include_directories(anydim_lab PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(anydim_lab PUBLIC anydim anydim_reference anydim_conformance anydim_probes PkgConfig::LAB_PACKAGES Threads::Threads m ${CMAKE_DL_LIBS})
+if(ANYDIM_CUDA_FOUND AND EXISTS ${ANYDIM_CUDA_ROOT}/include/nvtx3/nvToolsExt.h)
+  set_source_files_properties(workers/ranges.c PROPERTIES COMPILE_OPTIONS "-DLAB_HAS_NVTX;-isystem;${ANYDIM_CUDA_ROOT}/include")
+endif()
 
 # Builds the files that match the patterns into the lab, as the table `name`. See base/embedded.h.
 function(anydim_embed name)

@@ -1,8 +1,10 @@
-# Loops that find what the machine can do at best. They share the kernels' vector vocabulary, and nothing else of src/.
+# Loops that find what the machine can do at best. Of src/ they use only the vector and tile vocabularies, and the
+# launching of GPU kernels.
 anydim_compile_per_isa(anydim_probe_loops loop_objects loops.c)
-add_library(anydim_probes STATIC probes.c ${loop_objects})
+anydim_embed_gpu_kernels(probe_cuda_code cuda_code probes.cu)
+add_library(anydim_probes STATIC probes.c gpu_probes.c ${loop_objects} ${cuda_code})
 target_include_directories(anydim_probes PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}/include)
-target_link_libraries(anydim_probes PUBLIC anydim)
+target_link_libraries(anydim_probes PUBLIC anydim PRIVATE anydim_gpu_launcher)
 if(OpenMP_C_FOUND)
   target_link_libraries(anydim_probes PRIVATE OpenMP::OpenMP_C)
 endif()

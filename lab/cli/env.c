@@ -4,6 +4,7 @@
 #include "measure/runner.h"
 #include "results/environment.h"
 #include "results/folder.h"
+#include "spec/devices.h"
 #include "spec/settings.h"
 
 #include <stdio.h>
@@ -16,6 +17,10 @@ static json_t *describe(const arguments *given) {
   if (run_flags_read(&from, given, &flags) && options_read(&from, flags.spec.options, options)) {
     const run_settings settings = options_to_settings(options);
     environment = environment_describe(settings.threads, settings.isa, runner_installed_peers(&settings));
+    json_t *devices = json_array();
+    devices_add(devices, "all");
+    json_object_set_new(environment, "gpus", runner_installed_gpus(&settings, devices));
+    json_decref(devices);
   }
   json_decref(options);
   run_flags_free(&flags);

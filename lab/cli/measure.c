@@ -35,6 +35,7 @@ static bool keep_records(void *user_data, json_t *records) {
 bool record_environment(const char *folder, const run_settings *settings, runner *measurer) {
   json_t *now = environment_describe(settings->threads, settings->isa, runner_peers(measurer));
   if (!now) return false;
+  json_object_set_new(now, "gpus", runner_gpus(measurer));
   json_t *first = json_file_read(folder, "env.json");
   if (first) {
     json_t *was = environment_flatten(first), *is = environment_flatten(now);
@@ -44,6 +45,7 @@ bool record_environment(const char *folder, const run_settings *settings, runner
         warning("%s is %s here, and was %s when this run started", WATCHED[i], field_text(is, WATCHED[i]),
                 field_text(was, WATCHED[i]));
     json_object_update_missing(json_object_get(first, "peers"), json_object_get(now, "peers"));
+    json_object_update_missing(json_object_get(first, "gpus"), json_object_get(now, "gpus"));
     json_decref(was);
     json_decref(is);
   }
@@ -77,12 +79,14 @@ static exit_status measure_into(const char *folder, const request *asked, runner
 }
 
 static exit_status carry_out(const request *asked, journal_shard shard) {
-  runner *measurer = runner_create(&asked->plan);
+  run_plan plan = asked->plan;
+  plan.only_estimates = arguments_find(asked->given, "dry-run") != NULL;
+  runner *measurer = runner_create(&plan);
   if (!measurer) return error_report(STATUS_USAGE);
   if (config_is_scaled(asked->config))
     fprintf(stderr, "The sizes are scaled down for a CPU; a run started with --full has those for a GPU.\n");
   exit_status status;
-  if (arguments_find(asked->given, "dry-run")) {
+  if (plan.only_estimates) {
     status = dry_run(measurer, arguments_find(asked->given, "json") != NULL);
   } else {
     warn_if_long(measurer);

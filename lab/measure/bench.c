@@ -27,13 +27,19 @@ bool bench_open(bench *lab, const run_settings *settings) {
 void bench_close(bench *lab) {
   progress_hide(&lab->bar);
   pool_destroy(lab->pool);
+  for (site *next; lab->sites; lab->sites = next) {
+    next = lab->sites->next;
+    site_close(lab->sites);
+  }
   anydim_context_destroy(lab->context);
   shared_memory_close(&lab->memory);
 }
 
-size_t bench_flush_bytes(const bench *lab, const char *device) {
-  const bool is_cpu = strncmp(device, "cpu", 3) == 0;
-  if (lab->settings.cache == CACHE_WARM || (lab->settings.cache == CACHE_DEFAULT && is_cpu)) return 0;
-  // Several times the caches, because their replacement policies resist being swept.
-  return 4 * (size_t)(lab->host.l3_bytes + lab->host.threads * lab->host.l2_bytes);
+site *bench_site(bench *lab, const char *device) {
+  for (site *known = lab->sites; known; known = known->next)
+    if (strcmp(known->device, device) == 0) return known;
+  site *added = site_open(device, &lab->settings);
+  added->next = lab->sites;
+  if (added->is_exclusive) pool_make_exclusive(lab->pool, added->device);
+  return lab->sites = added;
 }

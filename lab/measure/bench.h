@@ -5,6 +5,7 @@
 #include "measure/plan.h"
 #include "measure/progress.h"
 #include "measure/shared_memory.h"
+#include "measure/site.h"
 #include "workers/pool.h"
 
 #include <anydim/context.h>
@@ -14,6 +15,7 @@ typedef struct bench {
   anydim_context *context; // on the CPU, to ask what calls would cost; it runs none
   anydim_context_info host;
   shared_memory memory;
+  site *sites;
   worker_pool *pool;
   progress bar;
 } bench;
@@ -22,7 +24,7 @@ typedef struct bench {
 bool bench_open(bench *lab, const run_settings *settings);
 void bench_close(bench *lab);
 
-// How much is read to empty a device's caches before each sample; 0 if they are to stay warm.
-size_t bench_flush_bytes(const bench *lab, const char *device);
+// The device of that name, which lives as long as the bench.
+site *bench_site(bench *lab, const char *device);
 
 #endif

@@ -29,7 +29,7 @@ static bool prepare_sides(bench *lab, trial trials[SIDES], entrant sides[SIDES])
     input_offsets[i] = bytes;
     sides[i].output_offset = bytes + whole_pages(task->input_span + 1);
     bytes = sides[i].output_offset + whole_pages(task->output_span);
-    needed += task->read_bytes + entrant_memory_bytes(&sides[i]);
+    needed += task->read_bytes + entrant_memory(&sides[i]).host_bytes;
   }
   if (needed > memory_headroom(&lab->memory)) return error_set("the two sizes do not fit in memory together");
   if (!both_running(sides) || !shared_memory_resize(&lab->memory, bytes)) return false;
@@ -68,7 +68,7 @@ json_t *confirm_suspect(bench *lab, const experiment *origin, const implementati
     trial trials[SIDES];
     entrant sides[SIDES];
     for (int i = 0; i < SIDES; i++) {
-      trial_open(&trials[i], origin, cases[i]);
+      trial_open(&trials[i], lab, origin, cases[i]);
       entrant_open(&sides[i], lab, &trials[i], impl);
     }
     if (prepare_sides(lab, trials, sides)) record = time_pairs(lab, sides, which);

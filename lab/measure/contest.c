@@ -8,6 +8,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
   MOST_ROUNDS = 20,
@@ -48,28 +49,29 @@ static bool is_last_round(const entrant *entrants, size_t count, time_budget bud
 }
 
 // A new object with the ceilings, which are null if they could not be measured.
-static json_t *measure_ceilings(bench *lab, const trial *on) {
+static json_t *measure_ceilings(bench *lab, const trial *on, bool is_first) {
   const problem *task = on->task;
+  const site *where = on->where;
   // Past many times the last cache, more bytes show nothing new. The probe must not crowd out the case, either.
-  const double most_bytes = fmin(fmax(1e9, 8.0 * (double)lab->host.l3_bytes), on->spare_bytes / 2);
+  const double most_bytes = fmin(fmax(where->is_emulated ? 0 : 1e9, 8 * where->last_cache_bytes), on->spare_bytes / 2);
   const double share = fmin(1, most_bytes / (task->read_bytes + task->written_bytes));
-  json_t *request =
-      json_pack("{ss sf sf sI}", "op", "ceiling", "read_bytes", share * task->read_bytes, "written_bytes",
-                share * task->written_bytes, "flush_bytes", (json_int_t)bench_flush_bytes(lab, on->origin->device));
-  worker *prober = pool_prober(lab->pool, on->origin->device);
+  worker *prober = where->why_no_kernels || task->is_transfer ? NULL : pool_prober(lab->pool, where->device);
   const json_t *reply = NULL;
   if (prober) {
-    if (worker_ask(prober, json_incref(request), &reply) != OUTCOME_OK) reply = NULL;
+    json_t *request = json_pack("{ss ss sf sf sI sb}", "op", "ceiling", "dtype", anydim_dtype_name(task->precision),
+                                "read_bytes", share * task->read_bytes, "written_bytes", share * task->written_bytes,
+                                "flush_bytes", (json_int_t)where->flush_bytes, "settles", is_first);
+    if (worker_ask(prober, request, &reply) != OUTCOME_OK) reply = NULL;
     worker_pause(prober);
   }
-  json_decref(request);
-  return json_pack("{so so}", "ceiling_tflops", number_or_null(field_number(reply, "ceiling_tflops")), "ceiling_gbs",
+  const double probed = field_number(reply, "ceiling_tflops"), vendor = where->vendor_tflops[task->precision];
+  return json_pack("{so so}", "ceiling_tflops", number_or_null(vendor > probed ? vendor : probed), "ceiling_gbs",
                    number_or_null(field_number(reply, "ceiling_gbs")));
 }
 
 static void take_turn(entrant *self, json_t *ceilings, int64_t round, bool is_last) {
   if (self->status != OUTCOME_OK) return;
-  const time_budget budget = self->on->origin->budget;
+  const time_budget budget = self->on->budget;
   const int64_t samples = samples_in_turn(self, budget, round);
   // The first call and the last turn are always checked, and the other turns when that adds little.
   const bool is_cheap = self->checking_seconds < 0.1 * budget.seconds / (double)planned_rounds(budget);
@@ -88,18 +90,23 @@ static bool any_running(const entrant *entrants, size_t count) {
 
 // Measures entrants that are in memory at the same time.
 static void run_heat(bench *lab, const trial *on, entrant *entrants, size_t count) {
-  const time_budget budget = on->origin->budget;
+  const time_budget budget = on->budget;
+  // Where only one process may have the device, the prober cannot come between the turns.
+  json_t *fixed_ceilings =
+      on->where->is_exclusive && any_running(entrants, count) ? measure_ceilings(lab, on, true) : NULL;
   for (size_t i = 0; i < count && !interrupted(); i++) entrant_prepare(&entrants[i], budget, SAMPLE_SECONDS);
   bool is_last = false;
   for (int64_t round = 0; !is_last && any_running(entrants, count); round++) {
     progress_draw(&lab->bar);
     is_last = is_last_round(entrants, count, budget, round);
-    json_t *ceilings = measure_ceilings(lab, on);
+    json_t *ceilings = fixed_ceilings ? json_incref(fixed_ceilings) : measure_ceilings(lab, on, round == 0);
     // Odd rounds go backwards, so that none always follows the same other.
     for (size_t i = 0; i < count && !interrupted(); i++)
       take_turn(&entrants[((size_t)round / 2 + (round % 2 ? count - 1 - i : i)) % count], ceilings, round, is_last);
     json_decref(ceilings);
   }
+  json_decref(fixed_ceilings);
+  for (size_t i = 0; i < count && !interrupted(); i++) entrant_meter_energy(&entrants[i]);
   for (size_t i = 0; i < count; i++) entrant_release(&entrants[i]);
 }
 
@@ -109,24 +116,31 @@ void contest_enlist(entrant *self) {
   if (status != OUTCOME_OK) entrant_stop(self, status);
 }
 
+static bool fits(double needed_bytes, double room_bytes, const char *kind) {
+  return needed_bytes <= room_bytes ||
+         error_set("it needs %.3g GB of %s, and %.3g GB is free", needed_bytes / 1e9, kind, room_bytes / 1e9);
+}
+
 // Stops the entrants that would not fit even alone. Gives whether the rest fit together.
 static bool admit(bench *lab, trial *on, entrant *entrants, size_t count) {
   const problem *task = on->task;
   // The rest of the machine, and what was not foreseen, need some too.
   const double room = 0.9 * memory_headroom(&lab->memory);
-  double together = task->read_bytes;
+  const double gpu_room = 0.95 * on->where->memory_bytes;
+  memory_need together = {task->read_bytes, 0};
   for (size_t i = 0; i < count; i++) {
     if (entrants[i].status != OUTCOME_OK) continue;
-    const double own = entrant_memory_bytes(&entrants[i]);
-    if (task->read_bytes + own <= room && !task->is_too_large) {
-      together += own;
+    const memory_need own = entrant_memory(&entrants[i]);
+    if (!fits(task->read_bytes + own.host_bytes, room, "memory") || !fits(own.gpu_bytes, gpu_room, "GPU memory")) {
+      entrant_stop(&entrants[i], OUTCOME_OUT_OF_MEMORY);
       continue;
     }
-    error_set("it needs %.3g GB of memory, and %.3g GB is free", (task->read_bytes + own) / 1e9, room / 1e9);
-    entrant_stop(&entrants[i], OUTCOME_OUT_OF_MEMORY);
+    together.host_bytes += own.host_bytes;
+    together.gpu_bytes += own.gpu_bytes;
   }
-  on->spare_bytes = fmax(room - together, 0.1 * room);
-  return together <= room;
+  on->spare_bytes = on->where->is_gpu ? fmax(gpu_room - together.gpu_bytes, 0.02 * gpu_room)
+                                      : fmax(room - together.host_bytes, 0.1 * room);
+  return together.host_bytes <= room && together.gpu_bytes <= gpu_room && !on->where->is_exclusive;
 }
 
 // Gives the inputs and each entrant's outputs their places. Entrants that do not run `together` share one.
@@ -160,7 +174,7 @@ static entrant *open_entrants(bench *lab, const lineup *field, const trial *on) 
 static void qualify(bench *lab, const lineup *field, entrant *entrants) {
   json_t *values = field->origin->work->small_case(entrants->on->task->values);
   trial small;
-  trial_open(&small, field->origin, values);
+  trial_open(&small, lab, field->origin, values);
   entrant *twins = open_entrants(lab, field, &small);
   lay_out(lab, &small, twins, field->count, false);
   for (size_t i = 0; i < field->count; i++) {
@@ -207,9 +221,31 @@ static void compare_outputs(const bench *lab, entrant *entrants, size_t count) {
   free(agrees);
 }
 
+// On a GPU, the vendor's GEMM may use instructions that the probe does not, and the ceiling is then that GEMM's rate.
+// It is measured once, through PyTorch, if the lineup has that.
+static void measure_vendor_rate(bench *lab, const lineup *field, site *where, anydim_dtype dtype) {
+  implementation *torch = field->impls, *const end = torch + field->count;
+  while (torch < end && (torch->kind != IMPLEMENTATION_TORCH || strcmp(torch->argument, "compile") == 0)) torch++;
+  if (!where->is_gpu || where->is_emulated || where->why_no_kernels || torch == end || where->vendor_tflops[dtype] != 0)
+    return;
+  where->vendor_tflops[dtype] = NAN;
+
+  enum { SIZE = 8192 };
+  const experiment product = {"", workload_find("gemm"), where->device, .budget = {0.25, -1, -1}};
+  json_t *sizes =
+      json_pack("{ss si si si ss}", "dtype", anydim_dtype_name(dtype), "m", SIZE, "n", SIZE, "k", SIZE, "layout", "nt");
+  json_t *values = workload_complete(product.work, sizes),
+         *records = contest_run(lab, &(lineup){&product, torch, 1}, values);
+  where->vendor_tflops[dtype] = 2.0 * SIZE * SIZE * SIZE / record_measure(json_array_get(records, 0), "min") / 1e9;
+  json_decref(records);
+  json_decref(values);
+  json_decref(sizes);
+}
+
 json_t *contest_run(bench *lab, const lineup *field, json_t *values) {
   trial on;
-  trial_open(&on, field->origin, values);
+  trial_open(&on, lab, field->origin, values);
+  if (on.task->flops > 0) measure_vendor_rate(lab, field, on.where, on.task->precision);
   entrant *entrants = open_entrants(lab, field, &on);
   const bool together = admit(lab, &on, entrants, field->count), is_model = on.task->work->small_case != NULL;
   if (is_model) qualify(lab, field, entrants);
@@ -229,11 +265,13 @@ json_t *contest_run(bench *lab, const lineup *field, json_t *values) {
   return records;
 }
 
-double contest_record_seconds(const bench *lab, const problem *task, time_budget budget) {
-  // Round figures for a core of the last ten years, and for filling and checking memory.
-  const double flops_per_second = 40e9 * (double)lab->host.threads, bytes = task->read_bytes + task->written_bytes;
-  const double call = fmax(fmax(task->flops / flops_per_second, bytes / 15e9), SAMPLE_SECONDS);
-  const double overhead = 0.005 * (double)planned_rounds(budget) + bytes / 1e9;
+double contest_record_seconds(const bench *lab, const site *where, const problem *task, time_budget budget) {
+  // Round figures for a core and a data-centre GPU of the last ten years, and for filling and checking memory.
+  const double gpu_flops = task->precision == ANYDIM_F32 ? 15e12 : 150e12,
+               bytes = task->read_bytes + task->written_bytes;
+  const double computing = task->flops / (where->is_gpu ? gpu_flops : 40e9 * (double)lab->host.threads);
+  const double call = fmax(fmax(computing, bytes / (where->is_gpu ? 1e12 : 15e9)), SAMPLE_SECONDS);
+  const double overhead = 0.005 * (double)planned_rounds(budget) + bytes / 1e9 + (where->is_gpu ? 0.6 : 0);
   const double warm_up = budget.warmup >= 0 ? (double)budget.warmup * call : call + budget.seconds / 20;
   if (budget.iterations > 0) return overhead + warm_up + (double)budget.iterations * call;
   const double least = fmax(LEAST_ROUNDS * call, fmin(ENOUGH_ROUNDS * call, 6 * budget.seconds));
@@ -242,14 +280,15 @@ double contest_record_seconds(const bench *lab, const problem *task, time_budget
 
 json_t *contest_estimate(bench *lab, const lineup *field, json_t *values) {
   trial on;
-  trial_open(&on, field->origin, values);
+  trial_open(&on, lab, field->origin, values);
   json_t *records = json_array();
   for (size_t i = 0; i < field->count; i++) {
     entrant planned;
     entrant_open(&planned, lab, &on, &field->impls[i]);
     json_t *record = entrant_record(&planned);
-    const double seconds = contest_record_seconds(lab, on.task, field->origin->budget);
-    const double bytes = on.task->read_bytes + entrant_memory_bytes(&planned);
+    const double seconds = contest_record_seconds(lab, on.where, on.task, on.budget);
+    const memory_need need = entrant_memory(&planned);
+    const double bytes = on.where->is_gpu ? need.gpu_bytes : on.task->read_bytes + need.host_bytes;
     json_object_set_new(record, "status", json_null());
     json_object_set_new(record, "estimated_seconds", number_or_null(seconds));
     json_object_set_new(record, "estimated_memory_bytes",

@@ -18,7 +18,7 @@ json_t *contest_run(bench *lab, const lineup *field, json_t *values);
 json_t *contest_estimate(bench *lab, const lineup *field, json_t *values);
 
 // A guess at the time that one record of the case will take.
-double contest_record_seconds(const bench *lab, const problem *task, time_budget budget);
+double contest_record_seconds(const bench *lab, const site *where, const problem *task, time_budget budget);
 
 // Gives the entrant its worker. If the implementation is not installed, stops it as skipped.
 void contest_enlist(entrant *self);

@@ -19,8 +19,25 @@
 // neither matters.
 static const double LEAD_IN_SECONDS = 0.001, LONGEST_CALL_WITH_LEAD_IN = 0.02;
 
-void trial_open(trial *self, const experiment *origin, json_t *values) {
-  *self = (trial){.origin = origin, .task = problem_create(origin->work, values)};
+void trial_open(trial *self, bench *lab, const experiment *origin, json_t *values) {
+  *self =
+      (trial){origin, bench_site(lab, origin->device), origin->budget, .task = problem_create(origin->work, values)};
+  // The emulator's times mean nothing, so one round is enough to go through every step.
+  if (self->where->is_emulated) self->budget = (time_budget){.iterations = 1};
+}
+
+char *case_title(const char *title, const workload *work, const json_t *values) {
+  text_buffer text = {0};
+  text_add(&text, title);
+  json_t *brief = workload_abbreviate(work, values), *value;
+  const char *name;
+  json_object_foreach (brief, name, value) {
+    char *word = axis_format(value);
+    text_printf(&text, " %s=%s", name, word);
+    free(word);
+  }
+  json_decref(brief);
+  return text_take(&text);
 }
 
 void trial_close(trial *self) {
@@ -100,10 +117,10 @@ void entrant_stop(entrant *self, outcome status) {
   if (self->process) worker_pause(self->process);
 }
 
-double entrant_memory_bytes(const entrant *self) {
+memory_need entrant_memory(const entrant *self) {
   const problem *task = self->on->task;
   const implementation *impl = self->impl;
-  if (task->is_too_large) return task->written_bytes;
+  if (task->is_too_large) return (memory_need){fmax(task->written_bytes, TOO_MANY_BYTES), 0};
   // What Python will need is judged by the variant that is most like it. It allocates its results, too.
   const bool is_unfused = task->work->torch_is_unfused || is_torch_math(impl);
   const char *like = impl->variant ? impl->variant : is_unfused ? task->work->baseline : "anydim";
@@ -111,8 +128,13 @@ double entrant_memory_bytes(const entrant *self) {
   staging_build(calls, task, workload_variant(task->work, impl->kind == IMPLEMENTATION_BLAS ? "anydim" : like));
   const program_cost cost = program_count(calls);
   program_destroy(calls);
-  return (impl->variant ? 1 : 2) * (cost.memory_bytes + task->written_bytes) + cost.stored_bytes +
-         (double)bench_flush_bytes(self->lab, self->on->origin->device);
+  const site *where = self->on->where;
+  const double bytes = (impl->variant ? 1 : 2) * (cost.memory_bytes + task->written_bytes) + cost.stored_bytes +
+                       (double)where->flush_bytes;
+  if (!where->is_gpu) return (memory_need){bytes, 0};
+  // Each process has its own copy of the inputs there, and its own share of the driver and of any libraries.
+  const double process_bytes = where->is_emulated ? 0 : 1e9;
+  return (memory_need){task->written_bytes, bytes + task->read_bytes + process_bytes};
 }
 
 // Takes over `request`. NULL if the entrant has stopped, now or before.
@@ -149,15 +171,25 @@ static json_t *describe_problem(const entrant *self) {
   json_t *operands = json_array();
   for (int i = 0; i < task->operand_count; i++) {
     const operand *item = &task->operands[i];
-    json_array_append_new(operands,
-                          json_pack("{ss si sb sI so so}", "name", item->name, "part", item->part, "is_output",
-                                    item->is_output, "offset", (json_int_t)item->offset, "layout",
-                                    describe_layout(&item->tensor), "padded", describe_layout(&item->padded)));
+    json_t *entry = json_pack("{ss si sb sb sI}", "name", item->name, "part", item->part, "is_output", item->is_output,
+                              "stays_on_host", item->stays_on_host, "offset", (json_int_t)item->offset);
+    json_object_set_new(entry, "layout", describe_layout(&item->tensor));
+    json_object_set_new(entry, "padded", describe_layout(&item->padded));
+    json_array_append_new(operands, entry);
   }
-  return json_pack("{ss sO so so so so?}", "workload", task->work->name, "case", task->values, "operands", operands,
-                   "inputs", describe_region(self->on->input_offset, task->input_span), "outputs",
-                   describe_region(self->output_offset, task->output_span), "headroom_bytes",
-                   number_or_null(memory_headroom(&self->lab->memory) - (double)self->lab->memory.bytes));
+  char *name = string_format("%s %s", self->impl->label, task->work->name),
+       *title = case_title(name, task->work, task->values);
+  json_t *request = json_pack("{ss ss sO so}", "title", title, "workload", task->work->name, "case", task->values,
+                              "operands", operands);
+  free(title);
+  free(name);
+  json_object_set_new(request, "inputs", describe_region(self->on->input_offset, task->input_span));
+  json_object_set_new(request, "outputs", describe_region(self->output_offset, task->output_span));
+  // A GPU refuses an allocation that is too large, where the host would kill a process.
+  const shared_memory *memory = &self->lab->memory;
+  const double headroom = self->on->where->is_gpu ? NAN : memory_headroom(memory) - (double)memory->bytes;
+  json_object_set_new(request, "headroom_bytes", number_or_null(headroom));
+  return request;
 }
 
 static char *outputs_of(const entrant *self) { return self->lab->memory.data + self->output_offset; }
@@ -195,7 +227,7 @@ void entrant_prepare(entrant *self, time_budget budget, double sample_seconds) {
   worker_pause(self->process);
 
   // The second call of a batch would find the caches warm.
-  const bool is_cold = bench_flush_bytes(self->lab, self->on->origin->device) > 0;
+  const bool is_cold = self->on->where->flush_bytes > 0;
   self->call_seconds = fmax(self->call_seconds, 1e-9);
   self->calls_per_sample = is_cold ? 1 : (int64_t)ceil(sample_seconds / self->call_seconds);
 }
@@ -203,11 +235,13 @@ void entrant_prepare(entrant *self, time_budget budget, double sample_seconds) {
 void entrant_take_turn(entrant *self, int64_t samples, bool checked) {
   if (self->status != OUTCOME_OK) return;
   if (checked) outputs_poison(self->on->task, outputs_of(self));
-  const size_t flush_bytes = bench_flush_bytes(self->lab, self->on->origin->device);
+  const size_t flush_bytes = self->on->where->flush_bytes;
   const bool leads_in = self->call_seconds < LONGEST_CALL_WITH_LEAD_IN && !flush_bytes;
   json_t *request = json_pack("{sI sI sI si sf}", "samples", (json_int_t)samples, "calls_per_sample",
                               (json_int_t)self->calls_per_sample, "flush_bytes", (json_int_t)flush_bytes, "warm_calls",
                               leads_in, "warm_seconds", leads_in ? LEAD_IN_SECONDS : 0.0);
+
+  json_object_set_new(request, "clears", json_boolean(checked));
 
   const energy_reading before = energy_read(POWERCAP_FOLDER);
   const double start = clock_seconds();
@@ -222,8 +256,22 @@ void entrant_take_turn(entrant *self, int64_t samples, bool checked) {
   // With cold caches the flushes are counted here too, so that turns keep to their time.
   self->call_seconds =
       flush_bytes ? seconds / (double)samples : json_number_value(json_array_get(times, (size_t)samples - 1)) / 1e3;
-  self->joules += flush_bytes ? NAN : energy_joules_between(&before, &after);
+  monitor_read_clocks(self->on->where->monitor, &self->clocks);
+  self->joules += flush_bytes || self->on->where->is_gpu ? NAN : energy_joules_between(&before, &after);
   self->metered_calls += field_number(reply, "calls");
   self->timed_seconds += seconds;
   if (checked) check(self);
+}
+
+void entrant_meter_energy(entrant *self) {
+  static const double SECONDS = 0.4; // several of the counter's steps
+  const site *where = self->on->where;
+  if (self->status != OUTCOME_OK || !where->monitor) return;
+  const double call_seconds = json_number_value(json_array_get(self->host_ms, 0)) / 1e3;
+  const json_int_t calls = where->is_emulated ? 2 : (json_int_t)ceil(SECONDS / fmax(call_seconds, 1e-6));
+  const double before = monitor_joules(where->monitor);
+  if (isnan(before) || !ask(self, "repeat", json_pack("{sI}", "calls", calls))) return;
+  worker_pause(self->process);
+  self->joules = monitor_joules(where->monitor) - before;
+  self->metered_calls = (double)calls;
 }

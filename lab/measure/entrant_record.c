@@ -22,21 +22,25 @@ static json_t *as_prepared(const entrant *self, const char *name) {
 
 static void add_speed(json_t *record, const entrant *self) {
   const problem *task = self->on->task;
-  const size_t count = self->status == OUTCOME_OK ? json_array_size(self->times_ms) : 0;
+  const size_t count =
+      self->status == OUTCOME_OK && !self->on->where->is_emulated ? json_array_size(self->times_ms) : 0;
   double *times_ms = numbers_of(self->times_ms), *host_ms = numbers_of(self->host_ms);
   json_t *timing = count ? timing_create(times_ms, count) : json_null();
   json_object_set_new(record, "timing", timing);
   json_object_set_new(record, "calls_per_sample", count ? json_integer(self->calls_per_sample) : json_null());
   json_object_set_new(record, "rounds", count ? json_incref(self->rounds) : json_null());
-  json_object_set_new(record, "interleaved", count ? json_boolean(self->is_interleaved) : json_null());
-  json_object_set_new(record, "joules", number_or_null(count ? self->joules / self->metered_calls : NAN));
-  json_object_set_new(record, "host_ms", number_or_null(count ? median(host_ms, count) : NAN));
+  json_object_set_new(record, "interleaved",
+                      json_array_size(self->times_ms) && self->status == OUTCOME_OK ? json_boolean(self->is_interleaved)
+                                                                                    : json_null());
+  json_object_set_new(record, "joules",
+                      number_or_null(self->status == OUTCOME_OK ? self->joules / self->metered_calls : NAN));
+  json_object_set_new(record, "host_ms", number_or_null(count ? median(host_ms, json_array_size(self->host_ms)) : NAN));
   free(times_ms);
   free(host_ms);
 
   const double seconds = field_number(timing, "p50") / 1e3;
   const double tflops = task->flops > 0 ? task->flops / seconds / 1e12 : NAN;
-  const double gbs = (task->read_bytes + task->written_bytes) / seconds / 1e9;
+  const double gbs = (task->read_bytes + (task->is_transfer ? 0 : task->written_bytes)) / seconds / 1e9;
   json_object_set_new(record, "tflops", number_or_null(tflops));
   json_object_set_new(record, "bandwidth_gbs", number_or_null(gbs));
   if (task->tokens > 0) json_object_set_new(record, "tokens_per_s", number_or_null(task->tokens / seconds));
@@ -49,6 +53,7 @@ static void add_speed(json_t *record, const entrant *self) {
 json_t *entrant_record(const entrant *self) {
   const experiment *origin = self->on->origin;
   const bench *lab = self->lab;
+  const site *where = self->on->where;
   const bool is_anydim = self->impl->kind == IMPLEMENTATION_BUILT_IN || self->impl->kind == IMPLEMENTATION_OTHER_BUILD;
   json_t *record = json_pack("{si ss ss ss sO ss ss so ss ss?}", "format", RESULTS_FORMAT, "experiment", origin->name,
                              "workload", origin->work->name, "device", origin->device, "case", self->on->task->values,
@@ -56,8 +61,8 @@ json_t *entrant_record(const entrant *self) {
                              as_prepared(self, "kernel"), "status", outcome_name(self->status), "reason", self->reason);
   json_object_set_new(record, "phase", json_string("sweep"));
   json_object_set_new(record, "threads", json_integer(lab->host.threads));
-  json_object_set_new(record, "isa", is_anydim ? json_string(lab->host.isa) : as_prepared(self, "isa"));
-  json_object_set_new(record, "cache", json_string(bench_flush_bytes(lab, origin->device) ? "cold" : "warm"));
+  json_object_set_new(record, "isa", is_anydim && *where->isa ? json_string(where->isa) : as_prepared(self, "isa"));
+  json_object_set_new(record, "cache", json_string(where->flush_bytes ? "cold" : "warm"));
   json_object_set_new(record, "seed", json_integer(lab->settings.seed));
   add_speed(record, self);
   json_object_set_new(record, "memory_bytes", as_prepared(self, "memory_bytes"));
@@ -65,5 +70,11 @@ json_t *entrant_record(const entrant *self) {
   json_object_set_new(record, "error", number_or_null(self->error));
   json_object_set_new(record, "error_bound", number_or_null(self->error_bound));
   json_object_set_new(record, "tolerance", number_or_null(lab->settings.tolerance));
+  if (!where->is_gpu) return record;
+  json_object_set_new(record, "emulated", json_boolean(where->is_emulated));
+  // The emulator's driver knows nothing of a kernel's machine code.
+  json_object_set_new(record, "registers", where->is_emulated ? json_null() : as_prepared(self, "registers"));
+  json_object_set_new(record, "occupancy", where->is_emulated ? json_null() : as_prepared(self, "occupancy"));
+  clock_readings_describe(&self->clocks, record);
   return record;
 }

@@ -48,6 +48,7 @@ typedef struct run_plan {
   size_t experiment_count;
   // NULL, or the journal of a run that is being resumed. What it has is not measured again.
   const json_t *finished;
+  bool only_estimates; // so its GPUs need not be there
 } run_plan;
 
 #endif

@@ -2,7 +2,6 @@
 #include "measure/runner.h"
 
 #include "base/memory.h"
-#include "base/text.h"
 #include "measure/confirm.h"
 #include "results/record.h"
 #include "workers/interrupt.h"
@@ -17,9 +16,10 @@ struct runner {
   json_t *finished; // the identities of the plan's finished records, as keys
 };
 
-static json_t *default_names(runner *self, const workload *work) {
+static json_t *default_names(runner *self, const workload *work, const site *where) {
   json_t *names = json_pack("[s]", "anydim");
-  if (work->baseline) json_array_append_new(names, json_string(work->baseline));
+  if (work->baseline && !(where->is_gpu && strcmp(work->baseline, "blas") == 0))
+    json_array_append_new(names, json_string(work->baseline));
   if (pool_has_torch(self->lab.pool)) json_array_append_new(names, json_string("torch"));
   return names;
 }
@@ -27,7 +27,9 @@ static json_t *default_names(runner *self, const workload *work) {
 // Whether it is installed. A library or a user's function is known to be there only once a worker has loaded it.
 static bool is_there(runner *self, const implementation *impl, const char *device) {
   worker *process = pool_worker(self->lab.pool, impl, device);
-  const bool is_certain = impl->kind == IMPLEMENTATION_BUILT_IN || impl->kind == IMPLEMENTATION_TORCH;
+  const site *where = bench_site(&self->lab, device);
+  const bool is_certain = impl->kind == IMPLEMENTATION_BUILT_IN ? !where->why_no_kernels
+                                                                : impl->kind == IMPLEMENTATION_TORCH && !where->is_gpu;
   if (process && (is_certain || worker_open(process, NULL) == OUTCOME_OK)) return true;
   return error_set("cannot use %s: %s", impl->name, error_message());
 }
@@ -42,24 +44,32 @@ static bool add_to_lineup(runner *self, lineup *field, const char *text, bool is
   return !is_required || is_there(self, impl, field->origin->device);
 }
 
-static bool read_lineup(runner *self, const experiment *origin, lineup *field) {
-  anydim_context *context = NULL;
-  if (anydim_context_create(origin->device, NULL, &context) != ANYDIM_OK) return error_set("%s", anydim_last_error());
-  anydim_context_destroy(context);
+// A GPU that anydim cannot open will do for PyTorch, if that sees it.
+static bool can_use_device(runner *self, const lineup *field, const site *where) {
+  for (size_t i = 0; where->why_no_kernels && i < field->count; i++) {
+    worker *process = field->impls[i].variant ? NULL : pool_worker(self->lab.pool, &field->impls[i], where->device);
+    if (process && worker_open(process, NULL) == OUTCOME_OK) return true;
+  }
+  return !where->why_no_kernels || error_set("%s", where->why_no_kernels);
+}
 
+static bool read_lineup(runner *self, const experiment *origin, lineup *field) {
+  const site *where = bench_site(&self->lab, origin->device);
+  // An estimate for a GPU may be asked for on a login node, which has none.
+  const bool is_imagined = self->plan->only_estimates && where->why_no_kernels;
   const bool is_named = json_array_size(origin->impls) > 0;
-  json_t *names = is_named ? json_incref(origin->impls) : default_names(self, origin->work);
+  json_t *names = is_named ? json_incref(origin->impls) : default_names(self, origin->work, where);
   *field = (lineup){origin, allocate(json_array_size(names), sizeof(implementation)), 0};
   bool ok = true;
   for (size_t i = 0; ok && i < json_array_size(names); i++)
-    ok = add_to_lineup(self, field, json_string_value(json_array_get(names, i)), is_named && origin->impls_required);
+    ok = add_to_lineup(self, field, json_string_value(json_array_get(names, i)), is_named && origin->impls_required && !is_imagined);
   json_decref(names);
-  return ok;
+  return ok && (is_imagined || can_use_device(self, field, where));
 }
 
 // A profiler that is not there would otherwise fail every record in turn.
 static bool can_wrap(runner *self) {
-  if (!self->plan->settings.wrap || self->plan->experiment_count == 0) return true;
+  if (!self->plan->settings.wrap || self->plan->only_estimates || self->plan->experiment_count == 0) return true;
   const lineup *first = &self->lineups[0];
   worker *process = pool_worker(self->lab.pool, &first->impls[0], first->origin->device);
   if (!process || worker_open(process, NULL) != OUTCOME_FAILED) return true;
@@ -133,6 +143,23 @@ json_t *runner_installed_peers(const run_settings *settings) {
   return peers;
 }
 
+json_t *runner_gpus(const runner *self) {
+  json_t *gpus = json_object();
+  for (const site *where = self->lab.sites; where; where = where->next)
+    if (where->description) json_object_set(gpus, where->device, where->description);
+  return gpus;
+}
+
+json_t *runner_installed_gpus(const run_settings *settings, const json_t *devices) {
+  json_t *gpus = json_object();
+  for (size_t i = 0; i < json_array_size(devices); i++) {
+    site *where = site_open(json_string_value(json_array_get(devices, i)), settings);
+    if (where->description) json_object_set(gpus, where->device, where->description);
+    site_close(where);
+  }
+  return gpus;
+}
+
 // A case that lacks any record is measured again whole, since a speed-up needs rounds in common.
 static bool is_finished(const runner *self, const lineup *field, const json_t *values) {
   const experiment *origin = field->origin;
@@ -175,28 +202,20 @@ bool runner_estimate(runner *self, record_sink *sink, void *user_data) {
   return ok;
 }
 
-static double planned_seconds(const runner *self, const cursor *at) {
+static double planned_seconds(runner *self, const cursor *at) {
   const experiment *origin = at->field->origin;
   problem *task = problem_create(origin->work, at->values);
   const bool fits = task->read_bytes + task->written_bytes < 1e12;
-  const double seconds = fits ? contest_record_seconds(&self->lab, task, origin->budget) : 0;
+  const double seconds =
+      fits ? contest_record_seconds(&self->lab, bench_site(&self->lab, origin->device), task, origin->budget) : 0;
   problem_destroy(task);
   return seconds * (double)at->field->count;
 }
 
 static void begin_step(runner *self, double seconds, const char *title, const workload *work, const json_t *values) {
-  text_buffer label = {0};
-  text_add(&label, title);
-  json_t *brief = workload_abbreviate(work, values), *value;
-  const char *name;
-  json_object_foreach (brief, name, value) {
-    char *text = axis_format(value);
-    text_printf(&label, " %s=%s", name, text);
-    free(text);
-  }
-  progress_step(&self->lab.bar, seconds, text_string(&label));
-  json_decref(brief);
-  text_free(&label);
+  char *label = case_title(title, work, values);
+  progress_step(&self->lab.bar, seconds, label);
+  free(label);
 }
 
 // Takes over `records`. Those that an interrupt cut short are dropped, and so are left for --resume.

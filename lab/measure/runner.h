@@ -28,6 +28,11 @@ json_t *runner_peers(runner *self);
 // The same for every peer that is installed, for `anydim env`.
 json_t *runner_installed_peers(const run_settings *settings);
 
+// The GPUs that the plan uses, likewise: {"cuda:0": {"name": ..., "driver": "12.4", ...}}. And those among an array of
+// devices' names.
+json_t *runner_gpus(const runner *self);
+json_t *runner_installed_gpus(const run_settings *settings, const json_t *devices);
+
 // For --dry-run: gives the records that runner_run would, with a null status and no measurements, and with
 // "estimated_seconds" and "estimated_memory_bytes". False if the sink failed.
 bool runner_estimate(runner *self, record_sink *sink, void *user_data);

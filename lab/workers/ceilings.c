@@ -7,82 +7,66 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
 
-typedef struct scratch {
-  char *data;
-  size_t bytes;
-  int sharing; // MAP_SHARED or MAP_PRIVATE
-} scratch;
-
-enum { OP_COUNT = STREAM_CHAIN + 1, SIZE_CLASSES = 64, ARRAY_ALIGNMENT = 256 };
+enum { OP_COUNT = STREAM_CHAIN + 1, SIZE_CLASSES = 64 };
 
 struct prober {
-  int threads;
-  scratch arrays, flusher;
+  device *on;
+  scratch arrays;
   stream_style styles[OP_COUNT][SIZE_CLASSES]; // by the power of two of the length; zeroed until first needed
 };
 
-prober *prober_create(int threads) {
+prober *prober_create(device *on) {
   prober *self = allocate(1, sizeof *self);
-  self->threads = threads;
-  self->arrays.sharing = MAP_SHARED;   // as the tensors are, so that the pages are of their size
-  self->flusher.sharing = MAP_PRIVATE; // which may have huge pages, and so covers the caches' sets evenly
+  self->on = on;
   return self;
-}
-
-static void scratch_release(scratch *memory) {
-  if (memory->data) munmap(memory->data, memory->bytes);
-  *memory = (scratch){.sharing = memory->sharing};
 }
 
 void prober_destroy(prober *self) {
   if (!self) return;
-  scratch_release(&self->arrays);
-  scratch_release(&self->flusher);
+  device_release_scratch(self->on, &self->arrays);
   free(self);
 }
 
-static bool scratch_reserve(scratch *memory, size_t bytes) {
-  if (bytes <= memory->bytes) return true;
-  scratch_release(memory);
-  bytes += bytes / 4; // so that a sweep of sizes does not start afresh at each
-  void *data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, memory->sharing | MAP_ANONYMOUS, -1, 0);
-  if (data == MAP_FAILED) return false;
-  if (memory->sharing == MAP_PRIVATE) madvise(data, bytes, MADV_HUGEPAGE);
-  memset(data, 0x3f, bytes); // floats near 0.75: some CPUs move zeros faster than they move data
-  *memory = (scratch){data, bytes, memory->sharing};
-  return true;
+static double seconds_for(device *on, timed_work work) {
+  double seconds;
+  return device_time(on, work, 0, &seconds) == ANYDIM_OK ? seconds : NAN;
 }
 
-// Lays the arrays of a pass of about `bytes` in all over the scratch memory.
-static bool lay_out_pass(scratch *memory, stream_op op, double bytes, stream *pass) {
-  const int inputs = stream_input_count(op);
-  const int64_t count = 1 + (int64_t)(bytes / sizeof(float) / (inputs + (op != STREAM_READ)));
-  const size_t array_bytes = ((size_t)count * sizeof(float) / ARRAY_ALIGNMENT + 1) * ARRAY_ALIGNMENT;
-  const size_t out_bytes = op == STREAM_READ ? array_bytes / STREAM_ROW + ARRAY_ALIGNMENT : array_bytes;
-  if (!scratch_reserve(memory, (size_t)inputs * array_bytes + out_bytes)) return false;
-  *pass = (stream){.op = op, .dtype = ANYDIM_F32, .count = count, .out = memory->data + (size_t)inputs * array_bytes};
-  for (int i = 0; i < inputs; i++) pass->inputs[i] = memory->data + (size_t)i * array_bytes;
-  return true;
+typedef struct burst {
+  device *on;
+  anydim_dtype dtype;
+  double *operations;
+} burst;
+
+static anydim_status run_burst(const void *data) {
+  const burst *self = data;
+  const device *on = self->on;
+  if (on->gpu) return gpu_probe_multiply_adds(on->gpu, self->dtype, on->info.emulated ? 3 : 500, self->operations);
+  *self->operations = probe_multiply_adds(NULL, (int)on->info.threads);
+  return ANYDIM_OK;
 }
 
-bool prober_flush(prober *self, size_t bytes) {
-  stream pass;
-  if (!lay_out_pass(&self->flusher, STREAM_READ, (double)bytes, &pass)) return false;
-  stream_run(&pass, (stream_style){.threads = self->threads, .ways = 1});
-  return true;
-}
-
-double prober_tflops(prober *self) {
+double prober_tflops(prober *self, anydim_dtype dtype) {
   enum { BURSTS = 4 }; // the first also wakes the threads and the vector units
-  double best = 0;
+  double best = NAN, operations = NAN;
+  const burst work = {self->on, dtype, &operations};
   for (int i = 0; i < BURSTS; i++) {
-    const double start = clock_seconds(), operations = probe_multiply_adds(NULL, self->threads);
-    best = fmax(best, operations / (clock_seconds() - start));
+    const double seconds = seconds_for(self->on, (timed_work){run_burst, &work, 0});
+    best = fmax(best, operations / seconds);
   }
   return best / 1e12;
+}
+
+void prober_settle(prober *self, anydim_dtype dtype) {
+  const double steady_for = self->on->info.emulated ? 0 : 0.15, deadline = clock_seconds() + 10 * steady_for;
+  double steady_rate = 0, steady_since = 0;
+  do {
+    const double rate = prober_tflops(self, dtype);
+    if (fabs(rate - steady_rate) <= 0.02 * steady_rate) continue;
+    steady_rate = rate;
+    steady_since = clock_seconds();
+  } while (clock_seconds() < fmin(steady_since + steady_for, deadline));
 }
 
 // The pass whose share of writes is nearest: none, a quarter, a third, a half or all.
@@ -93,24 +77,37 @@ static stream_op nearest_op(double written_share) {
   return written_share < 0.75 ? STREAM_COPY : STREAM_WRITE;
 }
 
-static double cold_seconds(prober *self, const stream *pass, stream_style style, size_t flush_bytes) {
-  if (!prober_flush(self, flush_bytes)) return NAN;
-  const double start = clock_seconds();
-  stream_run(pass, style);
-  return clock_seconds() - start;
+typedef struct passes {
+  device *on;
+  stream pass;
+  stream_style style;
+  int64_t count;
+} passes;
+
+static anydim_status run_passes(const void *data) {
+  const passes *self = data;
+  anydim_status status = ANYDIM_OK;
+  for (int64_t i = 0; i < self->count && status == ANYDIM_OK; i++)
+    status = device_run_pass(self->on, &self->pass, self->style);
+  return status;
 }
 
 double prober_gbs(prober *self, double read_bytes, double written_bytes, size_t flush_bytes) {
-  enum { LEAST_BURSTS = 3, MOST_BURSTS = 8 };
+  enum { LEAST_BURSTS = 3, MOST_BURSTS = 8, GPU_PASSES = 4 };
   const double bytes = read_bytes + written_bytes;
-  stream pass;
-  if (!lay_out_pass(&self->arrays, nearest_op(written_bytes / bytes), bytes, &pass)) return NAN;
-  stream_style *style = &self->styles[pass.op][ilogb((double)pass.count)];
-  if (!style->threads) *style = stream_fastest_style(&pass, self->threads);
+  passes work = {.on = self->on, .count = 1};
+  if (device_lay_out_pass(self->on, &self->arrays, nearest_op(written_bytes / bytes), bytes, &work.pass) != ANYDIM_OK)
+    return NAN;
+  if (!flush_bytes) work.count = self->on->gpu ? GPU_PASSES : stream_passes_to_time(&work.pass);
+  if (!self->on->gpu) {
+    stream_style *style = &self->styles[work.pass.op][ilogb((double)work.pass.count)];
+    if (!style->threads) *style = stream_fastest_style(&work.pass, (int)self->on->info.threads);
+    work.style = *style;
+  }
 
   double least = NAN;
   const double deadline = clock_seconds() + 0.002;
   for (int i = 0; i < LEAST_BURSTS || (i < MOST_BURSTS && clock_seconds() < deadline); i++)
-    least = fmin(least, flush_bytes ? cold_seconds(self, &pass, *style, flush_bytes) : stream_seconds(&pass, *style));
-  return bytes / least / 1e9;
+    least = fmin(least, seconds_for(self->on, (timed_work){run_passes, &work, flush_bytes}));
+  return bytes * (double)work.count / least / 1e9;
 }

@@ -1,23 +1,22 @@
-// The most that this machine can do just now, and emptying its caches. These run in workers, since they use threads.
+// The most that a device can do just now. Each is NaN if it could not be measured.
 #ifndef LAB_WORKERS_CEILINGS_H
 #define LAB_WORKERS_CEILINGS_H
 
-#include <stdbool.h>
-#include <stddef.h>
+#include "workers/device.h"
 
 typedef struct prober prober;
 
-prober *prober_create(int threads);
+prober *prober_create(device *on);
 void prober_destroy(prober *self);
 
-// The f32 multiply-add rate of the CPU's best instruction set.
-double prober_tflops(prober *self);
+// The multiply-add rate: of a CPU's best instruction set, in f32; of a GPU's tensor cores, unless `dtype` is f32.
+double prober_tflops(prober *self, anydim_dtype dtype);
+
+// Keeps a GPU busy until that rate holds steady, since its clocks climb from idle and then sag with heat and power.
+void prober_settle(prober *self, anydim_dtype dtype);
 
 // The rate of the fastest pass that reads and writes about that much, from whichever level of cache holds it; or, with
-// `flush_bytes`, from none. NaN if there is no memory for it.
+// `flush_bytes`, from none.
 double prober_gbs(prober *self, double read_bytes, double written_bytes, size_t flush_bytes);
-
-// Displaces what is in the caches, by reading that much of something else. False if there is no memory for it.
-bool prober_flush(prober *self, size_t bytes);
 
 #endif

@@ -16,9 +16,16 @@ typedef struct member {
   char *why_missing;
 } member;
 
+typedef struct seat {
+  struct seat *next;
+  const char *device;
+  worker *holder;
+} seat;
+
 struct worker_pool {
   pool_settings settings;
   char *python, *why_no_python; // both NULL until it has been looked for
+  seat *seats;
   member *members;
   size_t member_count;
 };
@@ -36,10 +43,26 @@ void pool_destroy(worker_pool *pool) {
     free(pool->members[i].key);
     free(pool->members[i].why_missing);
   }
+  for (seat *next; pool->seats; pool->seats = next) {
+    next = pool->seats->next;
+    free(pool->seats);
+  }
   free(pool->members);
   free(pool->python);
   free(pool->why_no_python);
   free(pool);
+}
+
+void pool_make_exclusive(worker_pool *pool, const char *device) {
+  seat *added = allocate(1, sizeof *added);
+  *added = (seat){pool->seats, device, NULL};
+  pool->seats = added;
+}
+
+static worker **seat_on(worker_pool *pool, const char *device) {
+  for (seat *place = pool->seats; place; place = place->next)
+    if (strcmp(place->device, device) == 0) return &place->holder;
+  return NULL;
 }
 
 bool pool_has_torch(worker_pool *pool) {
@@ -115,6 +138,8 @@ static worker *create_worker(worker_pool *pool, const implementation *impl, cons
       .memory = settings->memory,
       .timeout_seconds = settings->timeout_seconds,
       .is_wrapped = wrap != NULL,
+      .is_on_gpu = strcmp(device, "cpu") != 0,
+      .seat = seat_on(pool, device),
   };
   if (wrap) {
     add_word(launch.argv, "/bin/sh");

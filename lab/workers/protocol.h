@@ -1,17 +1,19 @@
 // What the lab and a worker say to each other: over a socket, a request and then a reply, each one line of JSON.
 // Tensors never cross it. They lie in one file of shared memory, where a region is {"offset", "bytes"}.
 //
-//   op       the request has                              the reply has
-//   open     device, threads, isa, and the                peer (its version and settings)
-//            implementation's variant, argument, function
-//   prepare  slot, workload, case, operands, and the      kernel, kernel_count, memory_bytes, call_seconds
-//            regions inputs and outputs                   (it has run the call once); from Python, isa
-//   time     slot, samples, calls_per_sample, flush_bytes, times_ms and host_ms (a call's, in each sample),
-//            and first, untimed, at least warm_calls      call_seconds (of the untimed calls), calls (in all)
-//            calls that take at least warm_seconds
-//   fetch    slot                                         (the latest call's outputs are in their region)
-//   release                                               (every slot is empty)
-//   ceiling  read_bytes, written_bytes, flush_bytes       ceiling_tflops, ceiling_gbs (only C workers)
+//   open     Takes device, threads, isa, seed, and the implementation's variant, argument and function.
+//            Gives peer: its version and settings.
+//   prepare  Takes slot, title, workload, case, operands, headroom_bytes, and the regions inputs and outputs. Makes the
+//            call once. Gives call_seconds, and what it knows of kernel, kernel_count, memory_bytes, isa, registers
+//            and occupancy.
+//   time     Takes slot. If `clears`, passes the outputs' poison on to any copies of them. Makes at least warm_calls
+//            untimed calls, for at least warm_seconds. Then takes `samples` of calls_per_sample calls each, after
+//            reading flush_bytes. Gives call_seconds (of the untimed calls), times_ms, host_ms, and calls (in all).
+//   repeat   Takes slot, and makes that many `calls` back to back.
+//   fetch    Takes slot, and puts the latest call's outputs in their region.
+//   release  Empties every slot.
+//   ceiling  Takes dtype, read_bytes, written_bytes, flush_bytes and settles. Gives ceiling_tflops and ceiling_gbs.
+//            Only C workers know this one.
 //
 // Every reply has a "status", as records do, and unless that is "ok" a "reason".
 #ifndef LAB_WORKERS_PROTOCOL_H
@@ -20,8 +22,9 @@
 enum {
   CHANNEL_DESCRIPTOR = 3,
   MEMORY_DESCRIPTOR = 4,
-  LIFELINE_DESCRIPTOR = 5, // a worker only has to keep it open
-  SLOT_COUNT = 2,          // two sizes are ready at once while they are timed in pairs
+  LIFELINE_DESCRIPTOR = 5,     // a worker only has to keep it open
+  SAMPLES_FOR_A_HOST_TIME = 8, // on a GPU, where the host's time takes a run of its own
+  SLOT_COUNT = 2,              // two sizes are ready at once while they are timed in pairs
 };
 
 // A record's status.

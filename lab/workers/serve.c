@@ -8,6 +8,7 @@
 #include "workers/ceilings.h"
 #include "workers/peers.h"
 #include "workers/protocol.h"
+#include "workers/ranges.h"
 #include "workloads/blas.h"
 #include "workloads/staging.h"
 
@@ -25,14 +26,14 @@ typedef struct mapping {
 
 typedef struct slot {
   mapping inputs, outputs;
+  char *title;
   problem *task;
   program *calls;
 } slot;
 
 typedef struct server {
   char *variant;
-  anydim_context *context;
-  anydim_event *start, *end;
+  device on;
   prober *probes;
   slot slots[SLOT_COUNT];
 } server;
@@ -41,11 +42,6 @@ static outcome outcome_of(anydim_status status) {
   if (status == ANYDIM_OK) return OUTCOME_OK;
   if (status == ANYDIM_UNSUPPORTED) return OUTCOME_UNSUPPORTED;
   return status == ANYDIM_OUT_OF_MEMORY ? OUTCOME_OUT_OF_MEMORY : OUTCOME_FAILED;
-}
-
-static outcome library_failure(void) {
-  error_set("%s", anydim_last_error());
-  return OUTCOME_FAILED;
 }
 
 // Describes the libanydim that the loader chose, after making sure that it is the one from `folder`.
@@ -58,15 +54,11 @@ static bool describe_other_build(const char *folder, json_t *reply) {
 }
 
 static outcome serve_open(server *self, const json_t *request, json_t *reply) {
-  anydim_context_options options = ANYDIM_CONTEXT_OPTIONS_INIT;
-  options.threads = case_integer(request, "threads");
-  options.isa = case_text(request, "isa");
-  if (anydim_context_create(field_text(request, "device"), &options, &self->context) != ANYDIM_OK ||
-      anydim_event_create(self->context, &self->start) != ANYDIM_OK ||
-      anydim_event_create(self->context, &self->end) != ANYDIM_OK)
-    return library_failure();
+  const anydim_status status = device_open(&self->on, field_text(request, "device"), case_integer(request, "threads"),
+                                           case_text(request, "isa"));
+  if (status != ANYDIM_OK) return status == ANYDIM_NO_DEVICE ? OUTCOME_UNSUPPORTED : outcome_of(status);
   self->variant = string_copy(field_text(request, "variant"));
-  self->probes = prober_create((int)options.threads);
+  self->probes = prober_create(&self->on);
 
   const char *argument = field_text(request, "argument");
   if (strcmp(self->variant, "blas") == 0) {
@@ -74,7 +66,7 @@ static outcome serve_open(server *self, const json_t *request, json_t *reply) {
     json_t *peer = blas_open(argument, folder);
     free(folder);
     // The copies that padding takes would otherwise leave a second pool of threads spinning against the library's.
-    if (!field_is(peer, "library", "onednn")) anydim_context_set_threads(self->context, 1);
+    if (!field_is(peer, "library", "onednn")) anydim_context_set_threads(self->on.context, 1);
     return json_object_set_new(reply, "peer", peer) == 0 ? OUTCOME_OK : OUTCOME_SKIPPED;
   }
   return !*argument || describe_other_build(argument, reply) ? OUTCOME_OK : OUTCOME_FAILED;
@@ -83,6 +75,7 @@ static outcome serve_open(server *self, const json_t *request, json_t *reply) {
 static void empty_slot(slot *place) {
   program_destroy(place->calls);
   problem_destroy(place->task);
+  free(place->title);
   if (place->inputs.data) munmap(place->inputs.data, place->inputs.bytes);
   if (place->outputs.data) munmap(place->outputs.data, place->outputs.bytes);
   *place = (slot){0};
@@ -107,6 +100,18 @@ static slot *slot_of(server *self, const json_t *request) {
   return &self->slots[(uint64_t)case_integer(request, "slot") % SLOT_COUNT];
 }
 
+typedef struct batch {
+  const program *calls;
+  int64_t count;
+} batch;
+
+static anydim_status run_batch(const void *data) {
+  const batch *self = data;
+  anydim_status status = ANYDIM_OK;
+  for (int64_t i = 0; i < self->count && status == ANYDIM_OK; i++) status = program_run(self->calls, PHASE_TIMED);
+  return status;
+}
+
 static outcome serve_prepare(server *self, const json_t *request, json_t *reply) {
   slot *place = slot_of(self, request);
   empty_slot(place);
@@ -118,18 +123,25 @@ static outcome serve_prepare(server *self, const json_t *request, json_t *reply)
   if (!work) return OUTCOME_FAILED;
   place->task = problem_create(work, json_object_get(request, "case"));
   problem_place(place->task, place->inputs.data, place->outputs.data);
-  place->calls = program_create(self->context, false);
+  place->calls = program_create(self->on.context, false);
   staging_build(place->calls, place->task, workload_variant(work, self->variant));
 
+  place->title = string_copy(field_text(request, "title"));
+
+  host_times first = {0};
   anydim_status status = program_status(place->calls);
   if (status == ANYDIM_OK) status = program_run(place->calls, PHASE_SETUP);
-  const double start = clock_seconds();
-  if (status == ANYDIM_OK) status = program_run(place->calls, PHASE_TIMED);
+  if (status == ANYDIM_OK) status = program_run(place->calls, PHASE_CLEAR);
+  if (status == ANYDIM_OK)
+    status = device_time_on_host(&self->on, (timed_work){run_batch, &(batch){place->calls, 1}, 0}, &first);
   if (status != ANYDIM_OK) return outcome_of(status);
-  if (anydim_synchronize(self->context) != ANYDIM_OK) return library_failure();
 
   const program_cost cost = program_count(place->calls);
-  json_object_set_new(reply, "call_seconds", json_real(clock_seconds() - start));
+  json_object_set_new(reply, "call_seconds", json_real(first.done_seconds));
+  if (cost.registers > 0) {
+    json_object_set_new(reply, "registers", json_integer(cost.registers));
+    json_object_set_new(reply, "occupancy", number_or_null(cost.occupancy));
+  }
   json_object_set_new(reply, "kernel", json_string(cost.kernels));
   json_object_set_new(reply, "kernel_count", json_integer(cost.launches));
   // A BLAS does not tell what it allocates.
@@ -138,69 +150,71 @@ static outcome serve_prepare(server *self, const json_t *request, json_t *reply)
   return OUTCOME_OK;
 }
 
-// Times `count` calls by the device's clock and by the host's, and gives a call's share of each.
-static outcome time_calls(server *self, const program *calls, int64_t count, double *device_ms, double *host_ms) {
-  const int64_t host_start = clock_ns();
-  if (anydim_event_record(self->start) != ANYDIM_OK) return library_failure();
-  for (int64_t i = 0; i < count; i++) {
-    const anydim_status status = program_run(calls, PHASE_TIMED);
-    if (status != ANYDIM_OK) return outcome_of(status);
-  }
-  int64_t elapsed_ns;
-  if (anydim_event_record(self->end) != ANYDIM_OK ||
-      anydim_event_elapsed(self->start, self->end, &elapsed_ns) != ANYDIM_OK)
-    return library_failure();
-  *host_ms = (double)(clock_ns() - host_start) / 1e6 / (double)count;
-  *device_ms = (double)elapsed_ns / 1e6 / (double)count;
-  return OUTCOME_OK;
-}
-
-static outcome warm_up(server *self, const program *calls, const json_t *request, json_t *reply, int64_t *done) {
+static anydim_status warm_up(server *self, const program *calls, const json_t *request, json_t *reply, int64_t *done) {
   const int64_t least_calls = case_integer(request, "warm_calls");
   const double deadline = clock_seconds() + case_number(request, "warm_seconds");
-  double least_ms = INFINITY, device_ms, host_ms;
+  const batch one = {calls, 1};
+  double least_seconds = INFINITY;
   for (*done = 0; *done < least_calls || clock_seconds() < deadline; ++*done) {
-    const outcome status = time_calls(self, calls, 1, &device_ms, &host_ms);
-    if (status != OUTCOME_OK) return status;
-    least_ms = fmin(least_ms, host_ms);
+    host_times times;
+    const anydim_status status = device_time_on_host(&self->on, (timed_work){run_batch, &one, 0}, &times);
+    if (status != ANYDIM_OK) return status;
+    least_seconds = fmin(least_seconds, times.done_seconds);
   }
-  json_object_set_new(reply, "call_seconds", number_or_null(least_ms / 1e3));
-  return OUTCOME_OK;
+  json_object_set_new(reply, "call_seconds", number_or_null(least_seconds));
+  return ANYDIM_OK;
+}
+
+static anydim_status take_samples(server *self, const program *calls, const json_t *request, json_t *reply) {
+  const batch each = {calls, case_integer(request, "calls_per_sample")};
+  const timed_work work = {run_batch, &each, (size_t)case_integer(request, "flush_bytes")};
+  json_t *device_ms = json_array(), *host_ms = json_array();
+  json_object_set_new(reply, "times_ms", device_ms);
+  json_object_set_new(reply, "host_ms", host_ms);
+  host_times host = {0};
+  anydim_status status = ANYDIM_OK;
+  for (int64_t i = 0; i < case_integer(request, "samples") && status == ANYDIM_OK; i++) {
+    if (!self->on.gpu || i % SAMPLES_FOR_A_HOST_TIME == 0) {
+      status = device_time_on_host(&self->on, work, &host);
+      json_array_append_new(host_ms, json_real(1e3 * host.done_seconds / (double)each.count));
+    }
+    double seconds = host.done_seconds;
+    if (self->on.gpu && status == ANYDIM_OK) status = device_time(&self->on, work, host.queued_seconds, &seconds);
+    json_array_append_new(device_ms, json_real(1e3 * seconds / (double)each.count));
+  }
+  return status;
 }
 
 static outcome serve_time(server *self, const json_t *request, json_t *reply) {
-  const program *calls = slot_of(self, request)->calls;
-  const int64_t samples = case_integer(request, "samples"), batch = case_integer(request, "calls_per_sample");
-  const size_t flush_bytes = (size_t)case_integer(request, "flush_bytes");
-  json_t *device_times = json_array(), *host_times = json_array();
-  json_object_set_new(reply, "times_ms", device_times);
-  json_object_set_new(reply, "host_ms", host_times);
+  const slot *place = slot_of(self, request);
+  int64_t warm_calls = 0;
+  anydim_status status = case_flag(request, "clears") ? program_run(place->calls, PHASE_CLEAR) : ANYDIM_OK;
+  if (status == ANYDIM_OK) status = warm_up(self, place->calls, request, reply, &warm_calls);
+  const int64_t samples = case_integer(request, "samples");
+  if (samples == 0 || status != ANYDIM_OK) return outcome_of(status);
+  range_begin(place->title);
+  status = take_samples(self, place->calls, request, reply);
+  range_end();
+  json_object_set_new(reply, "calls", json_integer(warm_calls + samples * case_integer(request, "calls_per_sample")));
+  return outcome_of(status);
+}
 
-  int64_t warm_calls;
-  outcome status = warm_up(self, calls, request, reply, &warm_calls);
-  for (int64_t i = 0; i < samples && status == OUTCOME_OK; i++) {
-    if (flush_bytes && !prober_flush(self->probes, flush_bytes)) {
-      error_set("no memory to flush the caches with");
-      return OUTCOME_OUT_OF_MEMORY;
-    }
-    double device_ms = 0, host_ms = 0;
-    status = time_calls(self, calls, batch, &device_ms, &host_ms);
-    json_array_append_new(device_times, json_real(device_ms));
-    json_array_append_new(host_times, json_real(host_ms));
-  }
-  json_object_set_new(reply, "calls", json_integer(warm_calls + samples * batch));
-  return status;
+static outcome serve_repeat(server *self, const json_t *request, json_t *reply) {
+  (void)reply;
+  const anydim_status status = run_batch(&(batch){slot_of(self, request)->calls, case_integer(request, "calls")});
+  return outcome_of(status == ANYDIM_OK ? device_wait(&self->on) : status);
 }
 
 static outcome serve_fetch(server *self, const json_t *request, json_t *reply) {
   (void)reply;
   const anydim_status status = program_run(slot_of(self, request)->calls, PHASE_FINISH);
-  if (status != ANYDIM_OK) return outcome_of(status);
-  return anydim_synchronize(self->context) == ANYDIM_OK ? OUTCOME_OK : library_failure();
+  return outcome_of(status == ANYDIM_OK ? device_wait(&self->on) : status);
 }
 
 static outcome serve_ceiling(server *self, const json_t *request, json_t *reply) {
-  json_object_set_new(reply, "ceiling_tflops", number_or_null(prober_tflops(self->probes)));
+  const anydim_dtype dtype = case_dtype(request);
+  if (self->on.gpu && case_flag(request, "settles")) prober_settle(self->probes, dtype);
+  json_object_set_new(reply, "ceiling_tflops", number_or_null(prober_tflops(self->probes, dtype)));
   const double gbs = prober_gbs(self->probes, case_number(request, "read_bytes"), case_number(request, "written_bytes"),
                                 (size_t)case_integer(request, "flush_bytes"));
   json_object_set_new(reply, "ceiling_gbs", number_or_null(gbs));
@@ -211,7 +225,7 @@ static const struct {
   const char *op;
   outcome (*serve)(server *self, const json_t *request, json_t *reply);
 } OPERATIONS[] = {
-    {"open", serve_open},   {"prepare", serve_prepare}, {"time", serve_time},
+    {"open", serve_open},   {"prepare", serve_prepare}, {"time", serve_time},       {"repeat", serve_repeat},
     {"fetch", serve_fetch}, {"release", serve_release}, {"ceiling", serve_ceiling},
 };
 
@@ -248,9 +262,7 @@ int serve_requests(void) {
 
   serve_release(&self, NULL, NULL);
   prober_destroy(self.probes);
-  anydim_event_destroy(self.start);
-  anydim_event_destroy(self.end);
-  anydim_context_destroy(self.context);
+  device_close(&self.on);
   free(self.variant);
   free(line);
   fclose(requests);

@@ -90,6 +90,10 @@ static int end_process(worker *self, double patience_seconds) {
   return status;
 }
 
+static void retire(worker *self) {
+  if (self->process) end_process(self, self->launch.is_wrapped ? OPEN_SECONDS : EXIT_SECONDS);
+}
+
 static outcome explain_death(worker *self) {
   const int status = end_process(self, EXIT_SECONDS);
   const char *said = text_string(&self->last_output);
@@ -231,24 +235,36 @@ static outcome exchange(worker *self, const json_t *request, double timeout_seco
   return status;
 }
 
-outcome worker_open(worker *self, const json_t **opened) {
+// One that has failed to start is not tried again.
+static outcome ensure_running(worker *self) {
   if (!self->process && self->open_outcome == OUTCOME_OK) {
+    worker **seat = self->launch.seat;
+    if (seat && *seat) retire(*seat);
+    if (seat) *seat = self;
     const double timeout = self->launch.timeout_seconds > OPEN_SECONDS ? self->launch.timeout_seconds : OPEN_SECONDS;
     self->open_outcome = start_process(self) ? exchange(self, self->launch.greeting, timeout) : OUTCOME_FAILED;
     json_decref(self->opened);
     self->opened = json_incref(self->reply);
-    if (self->open_outcome != OUTCOME_OK) self->open_reason = string_copy(error_message());
-    if (self->open_outcome != OUTCOME_OK && self->process) end_process(self, EXIT_SECONDS);
-    worker_pause(self);
+    if (self->open_outcome != OUTCOME_OK) {
+      self->open_reason = string_copy(error_message());
+      retire(self);
+    }
   }
   if (self->open_outcome != OUTCOME_OK) error_set("%s", self->open_reason);
-  if (opened) *opened = self->opened;
   return self->open_outcome;
 }
 
+outcome worker_open(worker *self, const json_t **opened) {
+  const outcome status = self->opened && self->open_outcome == OUTCOME_OK ? OUTCOME_OK : ensure_running(self);
+  worker_pause(self);
+  if (opened) *opened = self->opened;
+  return status;
+}
+
 outcome worker_ask(worker *self, json_t *request, const json_t **reply) {
-  outcome status = worker_open(self, NULL);
+  outcome status = ensure_running(self);
   if (status == OUTCOME_OK) status = exchange(self, request, self->launch.timeout_seconds);
+  if (status == OUTCOME_FAILED && self->launch.is_on_gpu) retire(self);
   json_decref(request);
   if (reply) *reply = self->reply;
   return status;
@@ -267,7 +283,7 @@ const char *worker_first_output(worker *self) {
 
 void worker_destroy(worker *self) {
   if (!self) return;
-  if (self->process) end_process(self, self->launch.is_wrapped ? OPEN_SECONDS : EXIT_SECONDS);
+  retire(self);
   json_decref(self->launch.argv);
   json_decref(self->launch.environment);
   json_decref(self->launch.greeting);

@@ -15,6 +15,8 @@ typedef struct worker_launch {
   int memory;                 // the descriptor of the shared memory
   double timeout_seconds;
   bool is_wrapped; // under a profiler, whose output goes to our standard error and which takes a while to finish
+  bool is_on_gpu;  // where one fault spoils every later call of the process
+  worker **seat;   // NULL, or shared by workers of which only one may be running: it names that one
 } worker_launch;
 
 // Takes over the JSON values.
@@ -23,8 +25,8 @@ worker *worker_create(worker_launch launch);
 // Accepts NULL.
 void worker_destroy(worker *self);
 
-// Starts the process unless it is running, and leaves it paused. `*opened`, if asked for, is the reply to "open", which
-// stays the worker's. One that failed to open is not tried again.
+// Starts the process, unless that has been tried before, and leaves it paused. `*opened`, if asked for, is the reply to
+// "open", which stays the worker's.
 outcome worker_open(worker *self, const json_t **opened);
 
 // Takes over `request`, and waits for the reply, which is valid until the next request. Unless the outcome is ok, the

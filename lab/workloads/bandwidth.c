@@ -1,6 +1,7 @@
 // The bandwidth workload: the passes that the ceilings are measured with, at any size, and checked like any kernel.
 #include "base/memory.h"
 #include "reference/element.h"
+#include "workloads/calls.h"
 #include "workloads/expectation.h"
 #include "workloads/streams.h"
 #include "workloads/views.h"
@@ -39,6 +40,8 @@ static void describe(problem *task) {
   for (int i = 0; i < stream_input_count(op); i++)
     problem_add_input(task, i == 0 ? "a" : "b", 0, SHAPE(dtype, rows, STREAM_ROW), STORED_IN_ORDER);
   problem_add_output(task, "out", 0, SHAPE(dtype, rows, op == STREAM_READ ? 1 : STREAM_ROW), STORED_IN_ORDER);
+  task->is_transfer = is_transfer(task);
+  if (task->is_transfer) task->operands[case_is(task->values, "op", "download")].stays_on_host = true;
 }
 
 static double row_sum(const operand *output, void *task, row_piece piece, double *sum) {
@@ -70,9 +73,12 @@ static void expect(const problem *task, expectation *expected) {
 }
 
 static void build_anydim(program *calls, const problem *task) {
-  if (is_transfer(task))
+  if (!task->is_transfer)
+    program_stream(calls, task, op_of(task), OPS[op_of(task)]);
+  else if (program_is_on_gpu(calls))
+    program_copy(calls, problem_tensor(task, "out", 0), problem_tensor(task, "a", 0));
+  else
     program_fail(calls, ANYDIM_UNSUPPORTED, "there is no %s on a CPU", case_text(task->values, "op"));
-  program_stream(calls, task, op_of(task), OPS[op_of(task)]);
 }
 
 static const variant VARIANTS[] = {{"anydim", .build = build_anydim}, {0}};

@@ -2,6 +2,7 @@
 #include "workloads/blas.h"
 
 #include "base/memory.h"
+#include "base/symbols.h"
 #include "base/text.h"
 #include "workloads/views.h"
 
@@ -38,13 +39,12 @@ static struct {
                      int c_step, int count);
 } opened;
 
-bool load_function(void *library, const char *name, void *pointer) {
-  char *prefixed = string_format("scipy_%s", name); // as in OpenBLAS's wheel
-  void *function = dlsym(library, name);
-  if (!function) function = dlsym(library, prefixed);
+// OpenBLAS's wheel has a prefix on every name.
+static bool load_blas_function(void *library, const char *name, void *pointer) {
+  char *prefixed = string_format("scipy_%s", name);
+  const bool found = load_function(library, name, pointer) || load_function(library, prefixed, pointer);
   free(prefixed);
-  memcpy(pointer, &function, sizeof function); // ISO C has no cast for this
-  return function != NULL;
+  return found;
 }
 
 // Whatever the library says of itself, to be freed.
@@ -52,11 +52,11 @@ static char *cblas_version(void *library) {
   void (*mkl_version)(char *text, int capacity);
   const char *(*version)(void);
   char text[256] = "unknown";
-  if (load_function(library, "MKL_Get_Version_String", &mkl_version)) {
+  if (load_blas_function(library, "MKL_Get_Version_String", &mkl_version)) {
     mkl_version(text, sizeof text - 1);
-    load_function(library, "cblas_sgemm_batch_strided", &opened.gemm_batch);
-  } else if (load_function(library, "openblas_get_config", &version) ||
-             load_function(library, "bli_info_get_version_str", &version)) {
+    load_blas_function(library, "cblas_sgemm_batch_strided", &opened.gemm_batch);
+  } else if (load_blas_function(library, "openblas_get_config", &version) ||
+             load_blas_function(library, "bli_info_get_version_str", &version)) {
     snprintf(text, sizeof text, "%s", version());
   }
   size_t length = strlen(text);
@@ -72,11 +72,11 @@ static json_t *open_file(const char *path, const char *name) {
   }
   char *version = onednn_open(library);
   opened.is_onednn = version != NULL;
-  if (!opened.is_onednn && !load_function(library, "cblas_sgemm", &opened.gemm)) {
+  if (!opened.is_onednn && !load_blas_function(library, "cblas_sgemm", &opened.gemm)) {
     error_set("%s has no cblas_sgemm, and is not oneDNN 3", path);
     return NULL;
   }
-  load_function(library, "cblas_sgemv", &opened.gemv);
+  load_blas_function(library, "cblas_sgemv", &opened.gemv);
   if (!version) version = cblas_version(library);
   snprintf(opened.name, sizeof opened.name, "%s", name);
 
@@ -175,6 +175,10 @@ static anydim_status run_gemv(anydim_context *context, const void *args) {
 }
 
 void program_blas_product(program *calls, anydim_tensor a, anydim_tensor b, anydim_tensor d) {
+  if (program_is_on_gpu(calls)) {
+    program_fail(calls, ANYDIM_UNSUPPORTED, "a BLAS runs on the CPU: `torch` measures a GPU's own GEMM");
+    return;
+  }
   if (opened.is_onednn) {
     program_onednn_product(calls, a, b, d);
     return;
@@ -196,9 +200,9 @@ void program_blas_product(program *calls, anydim_tensor a, anydim_tensor b, anyd
            is_vector  ? "cblas_sgemv"
            : is_batch ? "cblas_sgemm_batch_strided"
                       : "cblas_sgemm");
-  program_add(calls,
-              is_vector  ? run_gemv
-              : is_batch ? run_gemm_batch
-                         : run_gemm,
-              program_keep(calls, &call, sizeof call), &info);
+  program_add_foreign(calls,
+                      is_vector  ? run_gemv
+                      : is_batch ? run_gemm_batch
+                                 : run_gemm,
+                      program_keep(calls, &call, sizeof call), &info);
 }

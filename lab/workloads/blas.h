@@ -15,7 +15,4 @@ void program_blas_product(program *calls, anydim_tensor a, anydim_tensor b, anyd
 char *onednn_open(void *library);
 void program_onednn_product(program *calls, anydim_tensor a, anydim_tensor b, anydim_tensor d);
 
-// Looks a function up, and stores it in the function pointer at `pointer`. False if the library has none.
-bool load_function(void *library, const char *name, void *pointer);
-
 #endif

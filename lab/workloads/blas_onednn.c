@@ -3,6 +3,7 @@
 #include "workloads/blas.h"
 
 #include "base/memory.h"
+#include "base/symbols.h"
 #include "workloads/views.h"
 
 #include <stdio.h>
@@ -87,7 +88,7 @@ static anydim_status run_matmul(anydim_context *context, const void *args) {
   const matmul *self = args;
   const bool ok = dnnl.primitive_execute(self->primitive, dnnl.stream, ARGUMENT_COUNT, self->arguments) == SUCCESS &&
                   dnnl.stream_wait(dnnl.stream) == SUCCESS;
-  return ok ? ANYDIM_OK : ANYDIM_DEVICE_FAILURE;
+  return ok || error_set("oneDNN failed to run the product") ? ANYDIM_OK : ANYDIM_DEVICE_FAILURE;
 }
 
 static int create_matmul(matmul *self, const anydim_tensor tensors[ARGUMENT_COUNT]) {
@@ -127,5 +128,5 @@ void program_onednn_product(program *calls, anydim_tensor a, anydim_tensor b, an
   dnnl.plan_query(self->plan, QUERY_IMPLEMENTATION_NAME, 0, (void *)&name);
   anydim_call_info info = {.launches = 1};
   snprintf(info.kernel, sizeof info.kernel, "onednn:%s", name);
-  program_add(calls, run_matmul, self, &info);
+  program_add_foreign(calls, run_matmul, self, &info);
 }

@@ -2,6 +2,7 @@
 #include "workloads/calls.h"
 
 #include "workloads/shapes.h"
+#include "workloads/views.h"
 
 #include <string.h>
 
@@ -85,6 +86,22 @@ void program_layer_norm_backward(program *calls, anydim_layer_norm_backward_args
   anydim_call_info info = ANYDIM_CALL_INFO_INIT;
   program_check(calls, anydim_layer_norm_backward_query(program_context(calls), &args, &info));
   program_add(calls, run_layer_norm_backward, program_keep(calls, &args, sizeof args), &info);
+}
+
+typedef struct copy {
+  void *to, *from;
+  size_t bytes;
+} copy;
+
+static anydim_status run_copy(anydim_context *context, const void *args) {
+  const copy *self = args;
+  return anydim_copy(context, self->to, self->from, self->bytes);
+}
+
+void program_copy(program *calls, anydim_tensor to, anydim_tensor from) {
+  const copy args = {to.data, from.data, (size_t)view_bytes(&to)};
+  program_add(calls, run_copy, program_keep(calls, &args, sizeof args),
+              &(anydim_call_info){.kernel = "copy", .launches = 1});
 }
 
 void program_softmax(program *calls, anydim_tensor x, anydim_tensor out) {

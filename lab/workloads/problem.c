@@ -10,9 +10,6 @@
 // What a GPU's allocator gives, and a multiple of any CPU's cache line.
 enum { OPERAND_ALIGNMENT = 256 };
 
-// More than any machine holds, and little enough that the sums and strides below cannot overflow.
-static const double TOO_MANY_BYTES = 0x1p50;
-
 problem *problem_create(const workload *work, json_t *values) {
   problem *task = allocate(1, sizeof *task);
   task->work = work;

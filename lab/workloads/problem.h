@@ -6,6 +6,9 @@
 
 enum { EVERY_PART = -1 };
 
+// More than any machine holds, and little enough that sums of bytes and strides cannot overflow.
+#define TOO_MANY_BYTES 0x1p50
+
 // Which two axes trade places in memory: none, (B, H, L, D) stored as (B, L, H, D), or a matrix stored transposed.
 typedef enum storage { STORED_IN_ORDER, STORED_BSHD, STORED_TRANSPOSED } storage;
 
@@ -13,6 +16,7 @@ typedef struct operand {
   char *name;
   int part; // the group of heads that it belongs to, or EVERY_PART
   bool is_output;
+  bool stays_on_host; // even when the device is a GPU
   storage order;
   float mean, spread;    // of an input's random values: 0 and 1, unless the workload changes them
   float stacking_factor; // what it is multiplied by on its way into or out of a stack of groups; usually 1
@@ -32,6 +36,7 @@ typedef struct problem {
   double read_bytes, written_bytes; // each input and each output, once
   size_t input_span, output_span;   // the bytes that placing them takes
   bool is_too_large;                // for any address space; the spans and strides then mean nothing
+  bool is_transfer; // between the host and a GPU: its bytes count once, and the device's ceilings do not apply
   bool pads_per_call;
   anydim_dtype precision; // the coarsest that it computes in, which sets the error bound; by default the dtype
   bool has_loose_bound;   // as gradients have

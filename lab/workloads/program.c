@@ -14,6 +14,7 @@
 typedef struct call {
   call_function *function;
   const void *args;
+  bool is_the_librarys;
 } call;
 
 typedef struct possession {
@@ -40,7 +41,8 @@ struct program {
   buffer *buffers;
   size_t buffer_count, buffer_requests;
   text_buffer kernels;
-  int64_t launches;
+  int64_t launches, registers;
+  double occupancy;
   double buffer_bytes, stored_bytes, workspace_bytes;
 };
 
@@ -70,6 +72,11 @@ void program_destroy(program *calls) {
 
 anydim_context *program_context(const program *calls) { return calls->context; }
 
+bool program_is_on_gpu(const program *calls) {
+  anydim_context_info info = ANYDIM_CONTEXT_INFO_INIT;
+  return anydim_context_query(calls->context, &info) == ANYDIM_OK && info.name;
+}
+
 anydim_status program_status(const program *calls) {
   if (calls->status != ANYDIM_OK) error_set("%s", calls->message);
   return calls->status;
@@ -80,6 +87,8 @@ bool program_will_run(const program *calls) { return !calls->is_dry && calls->st
 program_cost program_count(const program *calls) {
   return (program_cost){.kernels = text_string(&calls->kernels),
                         .launches = calls->launches,
+                        .registers = calls->registers,
+                        .occupancy = calls->occupancy,
                         .memory_bytes = calls->buffer_bytes + calls->workspace_bytes,
                         .stored_bytes = calls->stored_bytes};
 }
@@ -89,7 +98,7 @@ anydim_status program_run(const program *calls, program_phase phase) {
     const call *next = &calls->lists[phase][i];
     const anydim_status status = next->function(calls->context, next->args);
     if (status == ANYDIM_OK) continue;
-    error_set("%s", *anydim_last_error() ? anydim_last_error() : anydim_status_name(status));
+    if (next->is_the_librarys) error_set("%s", anydim_last_error());
     return status;
   }
   return ANYDIM_OK;
@@ -167,7 +176,7 @@ anydim_tensor program_stand_in(program *calls, anydim_tensor shape, storage orde
   calls->stored_bytes += view_bytes(&shape);
   const anydim_tensor tensor = allocate_tensor(calls, shape, order);
   // Shared memory has small pages. On huge ones, a padded case would seem faster for a reason that is not padding.
-  if (tensor.data) madvise(tensor.data, (size_t)view_bytes(&shape), MADV_NOHUGEPAGE);
+  if (tensor.data && !program_is_on_gpu(calls)) madvise(tensor.data, (size_t)view_bytes(&shape), MADV_NOHUGEPAGE);
   return tensor;
 }
 
@@ -180,15 +189,27 @@ static bool lists_name(const char *names, const char *name) {
   return false;
 }
 
-void program_add(program *calls, call_function *function, const void *args, const anydim_call_info *info) {
+static void add(program *calls, call next, const anydim_call_info *info) {
   if (calls->status != ANYDIM_OK) return;
   const program_phase phase = calls->phase;
   calls->lists[phase] = reallocate(calls->lists[phase], calls->lengths[phase] + 1, sizeof(call));
-  calls->lists[phase][calls->lengths[phase]++] = (call){function, args};
+  calls->lists[phase][calls->lengths[phase]++] = next;
   if (phase != PHASE_TIMED) return;
 
   calls->launches += info->launches;
+  if (info->registers > calls->registers) {
+    calls->registers = info->registers;
+    calls->occupancy = info->occupancy;
+  }
   if ((double)info->workspace_bytes > calls->workspace_bytes) calls->workspace_bytes = (double)info->workspace_bytes;
   if (!lists_name(text_string(&calls->kernels), info->kernel))
     text_printf(&calls->kernels, "%s%s", calls->kernels.length ? "+" : "", info->kernel);
+}
+
+void program_add(program *calls, call_function *function, const void *args, const anydim_call_info *info) {
+  add(calls, (call){function, args, true}, info);
+}
+
+void program_add_foreign(program *calls, call_function *function, const void *args, const anydim_call_info *info) {
+  add(calls, (call){function, args, false}, info);
 }

@@ -12,6 +12,7 @@ typedef struct program program;
 
 typedef enum program_phase {
   PHASE_SETUP,  // once, untimed: the forward pass before a backward one, or padding ahead
+  PHASE_CLEAR,  // untimed, when the outputs have been poisoned: passes that on to their stand-ins
   PHASE_TIMED,  // where calls go unless told otherwise
   PHASE_FINISH, // untimed, before the outputs are checked
 } program_phase;
@@ -22,6 +23,8 @@ typedef struct program_cost {
   int64_t launches;
   double memory_bytes; // beyond the inputs and outputs: buffers and the largest workspace
   double stored_bytes; // of the inputs' and outputs' stand-ins
+  int64_t registers;   // on a GPU, of the kernel that has the most
+  double occupancy;    // of that kernel
 } program_cost;
 
 // A `dry` program allocates no buffers and cannot run. It tells the cost beforehand.
@@ -29,6 +32,7 @@ program *program_create(anydim_context *context, bool dry);
 void program_destroy(program *calls);
 
 anydim_context *program_context(const program *calls);
+bool program_is_on_gpu(const program *calls);
 
 // The first error, if there was one, whose message this makes the current one.
 anydim_status program_status(const program *calls);
@@ -67,9 +71,11 @@ void *program_keep(program *calls, const void *bytes, size_t count);
 // Has `release(object)` called when the program is destroyed.
 void program_own(program *calls, void *object, void (*release)(void *object));
 
-// Adds a call. `args` must live as long as the program. A function that fails leaves its message with the library, or
-// else returns ANYDIM_DEVICE_FAILURE.
+// Adds a call into the library. `args` must live as long as the program.
 typedef anydim_status call_function(anydim_context *context, const void *args);
 void program_add(program *calls, call_function *function, const void *args, const anydim_call_info *info);
+
+// The same for other code, which sets the lab's own error message when it fails.
+void program_add_foreign(program *calls, call_function *function, const void *args, const anydim_call_info *info);
 
 #endif

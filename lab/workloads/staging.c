@@ -1,4 +1,4 @@
-// Gives a variant zero-padded stand-ins for the tensors that need them.
+// Gives a variant stand-ins for the tensors that need them: copies on the GPU, and zero-padded ones.
 #include "workloads/staging.h"
 
 #include "base/memory.h"
@@ -6,6 +6,7 @@
 #include "workloads/views.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 // Groups are stacked along the axis before the matrices: the heads of attention, the batch of a product.
 static int stacking_axis(const anydim_tensor *tensor) { return tensor->rank - 3; }
@@ -69,7 +70,7 @@ static void add_copies(program *calls, const problem *task, const anydim_tensor 
   }
 }
 
-void staging_build(program *calls, const problem *task, const variant *chosen) {
+static void build_padded(program *calls, const problem *task, const variant *chosen) {
   const bool stacks = chosen->stacks_groups && task->part_count > 1;
   problem staged = *task;
   staged.operands = allocate((size_t)task->operand_count, sizeof(operand));
@@ -81,6 +82,10 @@ void staging_build(program *calls, const problem *task, const variant *chosen) {
   // The variant's own set-up may read the inputs, so they are copied ahead in any case.
   program_enter(calls, PHASE_SETUP);
   add_copies(calls, task, places, stacks, false);
+  program_enter(calls, PHASE_CLEAR);
+  for (int i = 0; i < task->operand_count; i++)
+    if (places[i].dtype && task->operands[i].is_output)
+      program_evaluate(calls, places[i], "x", ANYDIM_FUSION_FULL, BINDINGS({"x", task->operands[i].tensor}));
   program_enter(calls, PHASE_TIMED);
   if (task->pads_per_call) add_copies(calls, task, places, stacks, false);
   chosen->build(calls, &staged);
@@ -88,4 +93,27 @@ void staging_build(program *calls, const problem *task, const variant *chosen) {
   add_copies(calls, task, places, stacks, true);
   free(places);
   free(staged.operands);
+}
+
+void staging_build(program *calls, const problem *task, const variant *chosen) {
+  if (!program_is_on_gpu(calls)) {
+    build_padded(calls, task, chosen);
+    return;
+  }
+  const size_t count = (size_t)task->operand_count;
+  problem resident = *task;
+  resident.operands = memcpy(allocate(count, sizeof(operand)), task->operands, count * sizeof(operand));
+  for (size_t i = 0; i < count; i++) {
+    const operand *item = &task->operands[i];
+    if (item->stays_on_host) continue;
+    resident.operands[i].tensor = program_stand_in(calls, item->tensor, item->order);
+    program_enter(calls, item->is_output ? PHASE_CLEAR : PHASE_SETUP);
+    program_copy(calls, resident.operands[i].tensor, item->tensor);
+  }
+  build_padded(calls, &resident, chosen);
+  program_enter(calls, PHASE_FINISH);
+  for (size_t i = 0; i < count; i++)
+    if (task->operands[i].is_output && !task->operands[i].stays_on_host)
+      program_copy(calls, task->operands[i].tensor, resident.operands[i].tensor);
+  free(resident.operands);
 }

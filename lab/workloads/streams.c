@@ -2,14 +2,16 @@
 #include "workloads/streams.h"
 
 #include "base/clock.h"
+#include "probes/gpu_probes.h"
 #include "workloads/views.h"
 
 #include <math.h>
 #include <stdio.h>
 
-double stream_seconds(const stream *pass, stream_style style) {
-  enum { LEAST_ELEMENTS = 1 << 19 };
-  const int64_t passes = 1 + LEAST_ELEMENTS / pass->count;
+int64_t stream_passes_to_time(const stream *pass) { return 1 + (1 << 19) / pass->count; }
+
+static double stream_seconds(const stream *pass, stream_style style) {
+  const int64_t passes = stream_passes_to_time(pass);
   const double start = clock_seconds();
   for (int64_t i = 0; i < passes; i++) stream_run(pass, style);
   return (clock_seconds() - start) / (double)passes;
@@ -37,14 +39,22 @@ stream_style stream_fastest_style(const stream *pass, int threads) {
 typedef struct stream_call {
   stream pass;
   stream_style style;
+  gpu_probes *gpu; // NULL on a CPU
 } stream_call;
 
 static anydim_status run_stream(anydim_context *context, const void *args) {
   (void)context;
   const stream_call *call = args;
-  stream_run(&call->pass, call->style);
-  return ANYDIM_OK;
+  if (!call->gpu) {
+    stream_run(&call->pass, call->style);
+    return ANYDIM_OK;
+  }
+  const anydim_status status = gpu_stream_run(call->gpu, &call->pass);
+  if (status != ANYDIM_OK) error_set("%s", gpu_probes_error());
+  return status;
 }
+
+static void release_probes(void *probes) { gpu_probes_close(probes); }
 
 void program_stream(program *calls, const problem *task, stream_op op, const char *name) {
   anydim_context_info device = ANYDIM_CONTEXT_INFO_INIT;
@@ -53,9 +63,15 @@ void program_stream(program *calls, const problem *task, stream_op op, const cha
   stream pass = {op, first->dtype, (int64_t)view_elements(first), .out = out->data, .isa = device.isa};
   for (int i = 0; i < stream_input_count(op); i++) pass.inputs[i] = task->operands[i].tensor.data;
   stream_call call = {.pass = pass};
-  if (program_will_run(calls)) call.style = stream_fastest_style(&pass, (int)device.threads);
+  if (program_is_on_gpu(calls)) {
+    const anydim_status status = gpu_probes_open(program_context(calls), &call.gpu);
+    if (status != ANYDIM_OK) program_fail(calls, status, "%s", gpu_probes_error());
+    program_own(calls, call.gpu, release_probes);
+  } else if (program_will_run(calls)) {
+    call.style = stream_fastest_style(&pass, (int)device.threads);
+  }
 
   anydim_call_info info = {.launches = 1};
   snprintf(info.kernel, sizeof info.kernel, "%s_%s", name, device.isa);
-  program_add(calls, run_stream, program_keep(calls, &call, sizeof call), &info);
+  program_add_foreign(calls, run_stream, program_keep(calls, &call, sizeof call), &info);
 }

@@ -5,14 +5,14 @@
 #include "probes/probes.h"
 #include "workloads/program.h"
 
-// The time of a pass, over enough of them for the clock to resolve.
-double stream_seconds(const stream *pass, stream_style style);
+// How many passes in a row a CPU takes long enough over for the clock to resolve.
+int64_t stream_passes_to_time(const stream *pass);
 
 // Tries the styles in turn, a few times over.
 stream_style stream_fastest_style(const stream *pass, int threads);
 
-// Adds one pass from the problem's inputs to its output, which is its last operand. The pass runs in its fastest style,
-// on the program's instruction set and threads, and its kernel goes by `name`.
+// Adds one pass from the problem's inputs to its output, which is its last operand. On a CPU it runs in its fastest
+// style, on the program's instruction set and threads, and its kernel goes by `name`.
 void program_stream(program *calls, const problem *task, stream_op op, const char *name);
 
 #endif

@@ -56,7 +56,7 @@ def require_memory(task: Task, what: str, needed_bytes: float) -> None:
 
 def mask_options(task: Task) -> dict[str, Any]:
     """PyTorch's cheapest way to say which keys each query sees. Any mask is built once, and not in each call."""
-    case, mask, dtype = task.case, task.inputs.get("mask"), task.inputs["q"].dtype
+    case, mask, q = task.case, task.inputs.get("mask"), task.inputs["q"]
     queries, keys = case["seq"], case["kv_seq"]
     position = keys - queries if case["align"] == "end" else 0
     first, last = -queries, keys  # of the keys that the first query sees
@@ -70,11 +70,16 @@ def mask_options(task: Task) -> dict[str, Any]:
     if mask is not None and not hides_earlier and not hides_later:
         return {"attn_mask": mask}
 
+    if q.is_cuda and mask is None and not hides_earlier and last == keys - queries > 0:
+        from torch.nn.attention.bias import causal_lower_right  # slow to import
+
+        return {"attn_mask": causal_lower_right(queries, keys)}  # which a GPU's fused kernels need no tensor for
+
     require_memory(task, "PyTorch's mask", 8.0 * queries * keys)
-    visible = torch.ones(1, 1, queries, keys, dtype=torch.bool).tril(last).triu(first)
+    visible = q.new_ones(1, 1, queries, keys, dtype=torch.bool).tril(last).triu(first)
     if mask is not None and mask.dtype == torch.bool:
         visible, mask = visible & mask, None
-    bias = torch.zeros((), dtype=dtype) if mask is None else mask
+    bias = q.new_zeros(()) if mask is None else mask
     return {"attn_mask": torch.where(visible, bias, -math.inf)}
 
 
@@ -84,10 +89,12 @@ def torch_forward(task: Task, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor)
     options: dict[str, Any] = {**mask_options(task), **true_scale(task)}
     if q.shape[1] != k.shape[1]:
         options["enable_gqa"] = True
+    is_implicit = type(options.get("attn_mask")).__name__ == "CausalBias"
+    plain_options = {**options, "attn_mask": None} if is_implicit else options
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            choice = torch._fused_sdp_choice(q, k, v, **options)
+            choice = torch._fused_sdp_choice(q, k, v, **plain_options)
         except RuntimeError:
             choice = SDPBackend.ERROR.value
     if choice == SDPBackend.ERROR.value:

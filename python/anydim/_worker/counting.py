@@ -59,7 +59,7 @@ def kernels_in(events: list[Any]) -> Iterator[str]:
 
 
 @contextmanager
-def counted() -> Iterator[Counts]:
+def counted(device_type: str) -> Iterator[Counts]:
     """Fills the counts on leaving. Kernels count only inside `record_function(CALL_MARKER)`; memory, throughout."""
     counts = Counts()
     profiler: Any = torch.autograd.profiler.profile(profile_memory=True, record_shapes=True)  # type: ignore[no-untyped-call]
@@ -68,7 +68,7 @@ def counted() -> Iterator[Counts]:
     held = 0
     for event in sorted(walk(profiler.kineto_results.experimental_event_tree()), key=lambda event: event.start_time_ns):
         if event.name == "[memory]":
-            held += event.extra_fields.alloc_size
+            held += event.extra_fields.alloc_size if event.extra_fields.device.type == device_type else 0
             counts.peak_bytes = max(counts.peak_bytes, held)
         elif event.name == CALL_MARKER:
             counts.kernels = list(kernels_in(event.children))

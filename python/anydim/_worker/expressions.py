@@ -118,7 +118,7 @@ def eager_call(plan: Plan, operands: list[torch.Tensor], out: torch.Tensor) -> C
     def is_like(place: int, tensor: torch.Tensor) -> bool:
         return plan.values[place].shape == tensor.shape and plan.values[place].dtype == tensor.dtype
 
-    values = [*operands, *plan.values[len(operands) :]]
+    values = [*operands, *(value if value.is_meta else value.to(out.device) for value in plan.values[len(operands) :])]
     if values[plan.result].is_meta and is_like(plan.result, out):
         values[plan.result] = out
     # Working back from the result, so that a whole chain of steps runs in `out`.
@@ -157,7 +157,10 @@ def build_expression(task: Task, text: str) -> Call:
     numbers = [None if value.is_meta else (value.item(), value.dtype) for value in plan.values[len(operands) :]]
 
     def compute(*tensors: torch.Tensor) -> torch.Tensor:
-        values: list[Any] = [*tensors, *(each and torch.full((), each[0], dtype=each[1]) for each in numbers)]
+        values: list[Any] = [
+            *tensors,
+            *(each and torch.full((), each[0], dtype=each[1], device=out.device) for each in numbers),
+        ]
         for step in steps:
             values[step.result] = step.function(*[values[place] for place in step.arguments])
         computed: torch.Tensor = values[result]

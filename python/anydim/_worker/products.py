@@ -31,7 +31,7 @@ def build_addmm(task: Task) -> Call:
 
 def build_bandwidth(task: Task) -> Call:
     out, inputs = task.outputs["out"], task.inputs.values()
-    if task.case["op"] in ("upload", "download"):
+    if task.case["op"] in ("upload", "download") and out.device == task.inputs["a"].device:
         raise RefusalError("unsupported", f"there is no {task.case['op']} on a CPU")
     if task.function:
         return task.user_call(*inputs) if inputs else task.user_call(out)
@@ -39,6 +39,8 @@ def build_bandwidth(task: Task) -> Call:
         "read": lambda a: torch.sum(a, dim=1, keepdim=True, out=out),
         "write": lambda: out.fill_(1),
         "copy": lambda a: out.copy_(a),
+        "upload": lambda a: out.copy_(a),
+        "download": lambda a: out.copy_(a),
         "triad": lambda a, b: torch.add(a, b, alpha=3, out=out),
     }
     return task.eager_or_compiled(operations[task.case["op"]], *inputs)  # type: ignore[arg-type]

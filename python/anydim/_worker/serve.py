@@ -20,6 +20,7 @@ from typing import Any
 import torch
 
 from . import attention
+from .devices import Cpu, Gpu, Work
 from .slot import Slot
 from .task import RefusalError
 
@@ -42,16 +43,31 @@ def load_function(file: str, name: str) -> Callable[..., Any]:
     return function
 
 
+def batch_of(slot: Slot, count: int) -> Work:
+    call, repeats = slot.call, range(count - 1)
+
+    def work() -> None:
+        # A result is dropped before the next is made, so that the allocator hands out the same pages again.
+        slot.result = None
+        for _ in repeats:
+            call()
+        slot.result = call()
+
+    return work
+
+
 class Server:
     def __init__(self) -> None:
         self.slots: dict[int, Slot] = {}
         self.mode = ""
         self.function: Callable[..., Any] | None = None
         self.seed = 0
-        self.flusher = torch.empty(0)
+        self.device = Cpu()
         self.settings = ExitStack()
 
     def open(self, request: Message) -> Message:
+        if request["device"] != "cpu":
+            self.device = Gpu(request["device"])
         torch.set_num_threads(request["threads"])
         torch.set_float32_matmul_precision("highest")
         torch.backends.cudnn.allow_tf32 = False
@@ -68,51 +84,40 @@ class Server:
             importlib.import_module("torch._functorch.config").donated_buffer = False  # type: ignore[attr-defined]
         # What has been imported stays, so the collector need not go through it again after each case.
         gc.freeze()
-        peer = {"version": str(torch.__version__), "python": sys.executable, "tf32": False}
+        peer: Message = {"version": str(torch.__version__), "python": sys.executable, "tf32": False}
+        if torch.version.cuda or torch.version.hip:
+            peer |= {"cuda": torch.version.cuda, "hip": torch.version.hip, "cudnn": torch.backends.cudnn.version()}
         return {"peer": peer}
 
     def prepare(self, request: Message) -> Message:
         torch.manual_seed(self.seed)
-        self.slots[request["slot"]] = slot = Slot(request, self.mode, self.function)
-        return {**slot.prepare(), "isa": torch.backends.cpu.get_cpu_capability().lower()}
-
-    def flush(self, flush_bytes: int) -> None:
-        if self.flusher.nbytes < flush_bytes:
-            self.flusher = torch.ones(flush_bytes // 4 + 1)
-        self.flusher.sum()
+        self.slots[request["slot"]] = slot = Slot(request, self.device, self.mode, self.function)
+        return {**slot.prepare(), "isa": self.device.isa()}
 
     def time(self, request: Message) -> Message:
         slot = self.slots[request["slot"]]
-        call, clock = slot.call, time.perf_counter
-
-        def seconds_each(count: int) -> float:
-            # A result is dropped before the next is made, so that the allocator hands out the same pages again.
-            slot.result = None
-            repeats = range(count - 1)
-            start = clock()
-            for _ in repeats:
-                call()
-            slot.result = call()
-            return (clock() - start) / count
-
-        warm_calls, least = 0, math.inf
-        deadline = clock() + request["warm_seconds"]
-        while warm_calls < request["warm_calls"] or clock() < deadline:
-            least = min(least, seconds_each(1))
+        if request.get("clears"):
+            slot.clear()
+        warm_calls, least, once = 0, math.inf, batch_of(slot, 1)
+        deadline = time.perf_counter() + request["warm_seconds"]
+        while warm_calls < request["warm_calls"] or time.perf_counter() < deadline:
+            least = min(least, self.device.time_on_host(once)[1])
             warm_calls += 1
+        if "samples" not in request:
+            return {"call_seconds": least}
 
-        times_ms, batch = [], request.get("calls_per_sample", 1)
-        for _ in range(request.get("samples", 0)):
-            if request["flush_bytes"]:
-                self.flush(request["flush_bytes"])
-            times_ms.append(1e3 * seconds_each(batch))
-        calls = warm_calls + batch * len(times_ms)
+        samples, calls = request["samples"], request["calls_per_sample"]
+        with self.device.named_range(slot.title):
+            on_device, on_host = self.device.sample(batch_of(slot, calls), samples, request["flush_bytes"])
         return {
-            "times_ms": times_ms,
-            "host_ms": times_ms,
-            "call_seconds": least if warm_calls else None,
-            "calls": calls,
+            "times_ms": [1e3 * seconds / calls for seconds in on_device],
+            "host_ms": [1e3 * seconds / calls for seconds in on_host],
+            "calls": warm_calls + samples * calls,
         }
+
+    def repeat(self, request: Message) -> Message:
+        self.device.time_on_host(batch_of(self.slots[request["slot"]], request["calls"]))
+        return {}
 
     def fetch(self, request: Message) -> Message:
         self.slots[request["slot"]].fetch()
@@ -123,6 +128,7 @@ class Server:
         if self.mode == "compile":
             torch.compiler.reset()  # or it stops compiling after a few shapes
         gc.collect()
+        self.device.release()
         with suppress(AttributeError):  # only glibc has it
             ctypes.CDLL(None).malloc_trim(0)
         return {}
@@ -140,7 +146,7 @@ def failure(error: BaseException) -> Message:
     ]
     if frames:
         reason += f" ({frames[-1].filename}, line {frames[-1].lineno})"
-    if isinstance(error, MemoryError) or "can't allocate memory" in reason or "out of memory" in reason:
+    if isinstance(error, MemoryError) or "can't allocate memory" in reason or "out of memory" in reason.lower():
         status = "out_of_memory"
     elif isinstance(error, NotImplementedError) or "not implemented for" in reason:
         status = "unsupported"

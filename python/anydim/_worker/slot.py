@@ -13,6 +13,7 @@ import torch
 
 from . import attention, expressions, products, transformer
 from .counting import CALL_MARKER, counted
+from .devices import Cpu
 from .task import Call, RefusalError, Task
 
 MEMORY_DESCRIPTOR = 4
@@ -39,31 +40,42 @@ def as_list(result: Any) -> list[Any]:
 
 
 class Operand:
-    """`shared` is the tensor that the lab sees, and `seen` the one that the implementation does."""
+    """`shared` is the tensor that the lab sees, `resident` its copy on the device, and `seen` that one padded.
 
-    def __init__(self, description: dict[str, Any], region: mmap.mmap) -> None:
+    Where there is no copying or no padding to do, they are the same tensor.
+    """
+
+    def __init__(self, description: dict[str, Any], region: mmap.mmap, place: torch.device) -> None:
         self.name: str = description["name"]
         self.part: int = description["part"]
         self.is_output: bool = description["is_output"]
         layout, padded = description["layout"], description["padded"]
         dtype, shape = DTYPES[layout["dtype"]], layout["shape"]
         flat = torch.frombuffer(region, dtype=dtype, count=math.prod(shape), offset=description["offset"])
-        self.shared = self.seen = flat.as_strided(shape, layout["strides"]).detach()
+        self.shared = flat.as_strided(shape, layout["strides"]).detach()
+        self.resident = self.seen = self.shared if description["stays_on_host"] else self.shared.to(place)
         self.is_padded = padded is not None
         self.corner = tuple(slice(length) for length in shape)
         if self.is_padded:
-            self.seen = torch.empty_strided(padded["shape"], padded["strides"], dtype=dtype).zero_()
+            self.seen = torch.empty_strided(padded["shape"], padded["strides"], dtype=dtype, device=place).zero_()
+            self.pad()
+
+    def pad(self) -> None:
+        # Through `.data`, which autograd does not watch: the values that a forward pass saved stay the same.
+        self.seen.data[self.corner].copy_(self.resident)
 
 
 class Slot:
-    def __init__(self, request: dict[str, Any], mode: str, function: Callable[..., Any] | None) -> None:
+    def __init__(self, request: dict[str, Any], device: Cpu, mode: str, function: Callable[..., Any] | None) -> None:
         # A private mapping shares the lab's pages, but keeps a kernel's writes from reaching the other workers.
         inputs = map_region(request["inputs"], mmap.MAP_PRIVATE)
         outputs = map_region(request["outputs"], mmap.MAP_SHARED)
-        self.operands = [Operand(each, outputs if each["is_output"] else inputs) for each in request["operands"]]
+        self.operands = [
+            Operand(each, outputs if each["is_output"] else inputs, device.place) for each in request["operands"]
+        ]
         self.outputs = [operand for operand in self.operands if operand.is_output]
         self.pads_per_call = request["case"].get("padding") == "per_call" and any(o.is_padded for o in self.operands)
-        self.pad_inputs()
+        self.device, self.title = device, request["title"]
         self.builder = BUILDERS[request["workload"]]
         self.tasks = []
         for part in sorted({operand.part for operand in self.outputs}):
@@ -82,39 +94,45 @@ class Slot:
         self.versions = [operand.seen._version for operand in self.operands]
         self.call: Call = lambda: None
 
-    def pad_inputs(self) -> None:
-        for operand in self.operands:
-            if operand.is_padded and not operand.is_output:
-                # Through `.data`, which autograd does not watch: the values that a forward pass saved stay the same.
-                operand.seen.data[operand.corner].copy_(operand.shared)
+    def clear(self) -> None:
+        """Passes the poison in the outputs on to their copies."""
+        for operand in self.outputs:
+            if operand.resident is not operand.shared:
+                operand.resident.copy_(operand.shared)
+            if operand.is_padded:
+                operand.pad()
 
     def build(self) -> None:
         calls = [self.builder(task) for task in self.tasks]
+        padded_inputs = [operand for operand in self.operands if operand.is_padded and not operand.is_output]
 
         def call_all() -> list[Any]:
             return [result for call in calls for result in as_list(call())]
 
         def call_with_copies() -> list[torch.Tensor]:
-            self.pad_inputs()
+            for operand in padded_inputs:
+                operand.pad()
             self.store(call_all())
-            return [operand.shared for operand in self.outputs]
+            return [operand.resident for operand in self.outputs]
 
         self.call = call_with_copies if self.pads_per_call else calls[0] if len(calls) == 1 else call_all
 
     def prepare(self) -> dict[str, Any]:
         """Builds the call and makes it once, under the profiler."""
         task = self.tasks[0]
-        # Compiling and tuning, by us or by the user's kernel, are not to be counted.
-        if task.mode == "compile" or task.function:
+        # Compiling, tuning and the loading of a GPU's libraries are not to be counted.
+        if task.mode == "compile" or task.function or self.device.place.type != "cpu":
             self.build()
             self.call()
         elif self.builder is transformer.build and task.case["pass"] == "forward":
             self.build()
-        with counted() as counts:
+        with counted(self.device.place.type) as counts:
             self.build()
+            self.device.wait()
             start = time.perf_counter()
             with torch.autograd.profiler.record_function(CALL_MARKER):
                 self.result = self.call()
+            self.device.wait()
             seconds = time.perf_counter() - start
 
         results = as_list(self.result)
@@ -132,14 +150,14 @@ class Slot:
     def owns(self, tensor: torch.Tensor) -> bool:
         """Whether the tensor is a view of an operand."""
         address = tensor.untyped_storage().data_ptr()
-        return any(address in (operand.seen.data_ptr(), operand.shared.data_ptr()) for operand in self.operands)
+        return any(address in (operand.seen.data_ptr(), operand.resident.data_ptr()) for operand in self.operands)
 
     def store(self, results: list[Any]) -> None:
-        """Copies results to where the lab checks them."""
+        """Copies results into the outputs, less any padding."""
         if len(results) != len(self.outputs):
             raise RefusalError("wrong", f"it returned {len(results)} values, not {len(self.outputs)}")
         for operand, result in zip(self.outputs, results, strict=True):
-            if result is operand.shared:
+            if result is operand.resident:
                 continue
             if not isinstance(result, torch.Tensor):
                 raise RefusalError("wrong", f"it returned {type(result).__name__}, not a tensor")
@@ -147,7 +165,7 @@ class Slot:
             if result.shape != operand.seen.shape or result.dtype != operand.seen.dtype:
                 got, wanted = (f"{each.dtype} {list(each.shape)}" for each in (result, operand.seen))
                 raise RefusalError("wrong", f"{operand.name} is {got}, not {wanted}")
-            operand.shared.copy_(result[operand.corner])
+            operand.resident.copy_(result[operand.corner])
 
     def fetch(self) -> None:
         for operand, version in zip(self.operands, self.versions, strict=True):
@@ -155,6 +173,9 @@ class Slot:
                 raise RefusalError("wrong", f"it changes its input {operand.name}")
         results = as_list(self.result)
         self.store(results)
+        for operand in self.outputs:
+            if operand.resident is not operand.shared:
+                operand.shared.copy_(operand.resident)
         # A kernel that hands back a stored answer, or memory that it has not filled, will next be handing back NaN.
         for result in results:
             if not self.owns(result):

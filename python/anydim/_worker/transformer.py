@@ -41,12 +41,12 @@ def create_model(case: dict[str, Any], weights: dict[str, torch.Tensor]) -> torc
 def seconds_with_fast_path(call: Call, enabled: bool) -> float:
     torch.backends.mha.set_fastpath_enabled(enabled)
     start = time.perf_counter()
-    call()
+    call().flatten()[0].item()  # which waits for a GPU
     return time.perf_counter() - start
 
 
 def choose_path(call: Call) -> bool:
-    """Whether the "fast path" for inference is faster. It keeps the scores in memory, so at long sequences it is not."""
+    """Whether the "fast path" for inference is faster. It keeps the scores in memory, so it may not be."""
     least = {True: math.inf, False: math.inf}
     for enabled in (True, False, False, True):
         least[enabled] = min(least[enabled], seconds_with_fast_path(call, enabled))

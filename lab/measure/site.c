@@ -1,0 +1,58 @@
+// Asks the library about a device once, and lets go of it: a GPU may admit only one process.
+#include "measure/site.h"
+
+#include "base/memory.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void read_facts(site *self, const anydim_context *context) {
+  anydim_context_info info = ANYDIM_CONTEXT_INFO_INIT;
+  anydim_context_query(context, &info);
+  snprintf(self->isa, sizeof self->isa, "%s", info.isa);
+  self->last_cache_bytes = (double)(self->is_gpu ? info.l2_bytes : info.l3_bytes + info.threads * info.l2_bytes);
+  if (!self->is_gpu) return;
+  json_t *driver = json_sprintf("%d.%d", (int)info.driver_version / 1000, (int)info.driver_version % 1000 / 10);
+  self->description = json_pack("{so? ss so sI sI sI sb}", "name", json_string(info.name), "architecture", info.isa, "driver", driver,
+                                "multiprocessors", (json_int_t)info.multiprocessors, "l2_bytes", (json_int_t)info.l2_bytes,
+                                "memory_bytes", (json_int_t)info.memory_bytes, "emulated", info.emulated != 0);
+  self->is_emulated = info.emulated;
+  self->memory_bytes = (double)info.memory_bytes;
+  self->monitor = monitor_open(info.pci_bus_id);
+  self->is_exclusive = monitor_is_exclusive(self->monitor);
+  // The emulator has no cache, and would take minutes to sweep the one that it claims.
+  if (self->is_emulated) self->last_cache_bytes = 1 << 14;
+}
+
+site *site_open(const char *device, const run_settings *settings) {
+  site *self = allocate(1, sizeof *self);
+  self->device = string_copy(device);
+  self->is_gpu = strncmp(device, "cpu", strlen("cpu")) != 0;
+  self->memory_bytes = INFINITY;
+  self->last_cache_bytes = 128e6; // unless the library knows better
+
+  anydim_context_options options = ANYDIM_CONTEXT_OPTIONS_INIT;
+  options.threads = settings->threads;
+  options.isa = settings->isa;
+  anydim_context *context = NULL;
+  if (anydim_context_create(device, &options, &context) == ANYDIM_OK)
+    read_facts(self, context);
+  else
+    self->why_no_kernels = string_copy(anydim_last_error());
+  anydim_context_destroy(context);
+
+  // Several times the caches, because their replacement policies resist being swept.
+  const bool is_cold = settings->cache == CACHE_DEFAULT ? self->is_gpu : settings->cache == CACHE_COLD;
+  self->flush_bytes = is_cold ? (size_t)(4 * self->last_cache_bytes) : 0;
+  return self;
+}
+
+void site_close(site *self) {
+  monitor_close(self->monitor);
+  json_decref(self->description);
+  free(self->why_no_kernels);
+  free(self->device);
+  free(self);
+}

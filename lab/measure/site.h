@@ -1,0 +1,27 @@
+// A device, as the lab knows it. Only workers run anything on it.
+#ifndef LAB_MEASURE_SITE_H
+#define LAB_MEASURE_SITE_H
+
+#include "measure/monitor.h"
+#include "measure/plan.h"
+
+#include <anydim/context.h>
+
+typedef struct site {
+  struct site *next;
+  char *device;
+  char *why_no_kernels; // NULL, unless anydim cannot open it, which leaves it to PyTorch
+  json_t *description; // of a GPU and its driver, for env.json; or NULL
+  char isa[32];
+  bool is_gpu, is_emulated, is_exclusive;
+  double memory_bytes; // of a GPU; infinite if that is not known
+  double last_cache_bytes;
+  size_t flush_bytes;                    // read before each sample to empty the caches; 0 if they are to stay warm
+  gpu_monitor *monitor;                  // or NULL
+  double vendor_tflops[ANYDIM_BF16 + 1]; // of its own GEMM, by dtype: 0 until that has been tried, and NaN if in vain
+} site;
+
+site *site_open(const char *device, const run_settings *settings);
+void site_close(site *self);
+
+#endif
