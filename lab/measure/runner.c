@@ -62,7 +62,8 @@ static bool read_lineup(runner *self, const experiment *origin, lineup *field) {
   *field = (lineup){origin, allocate(json_array_size(names), sizeof(implementation)), 0};
   bool ok = true;
   for (size_t i = 0; ok && i < json_array_size(names); i++)
-    ok = add_to_lineup(self, field, json_string_value(json_array_get(names, i)), is_named && origin->impls_required && !is_imagined);
+    ok = add_to_lineup(self, field, json_string_value(json_array_get(names, i)),
+                       is_named && origin->impls_required && !is_imagined);
   json_decref(names);
   return ok && (is_imagined || can_use_device(self, field, where));
 }

@@ -11,7 +11,7 @@ typedef struct site {
   struct site *next;
   char *device;
   char *why_no_kernels; // NULL, unless anydim cannot open it, which leaves it to PyTorch
-  json_t *description; // of a GPU and its driver, for env.json; or NULL
+  json_t *description;  // of a GPU and its driver, for env.json; or NULL
   char isa[32];
   bool is_gpu, is_emulated, is_exclusive;
   double memory_bytes; // of a GPU; infinite if that is not known
