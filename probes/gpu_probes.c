@@ -82,7 +82,7 @@ anydim_status gpu_probe_delay(gpu_probes *probes, double seconds) {
   static const double STEP_SECONDS = PROBE_FMA_REPEATS * 4 / 2.5e9; // at a clock that few cards exceed
   const probe_rate_args args = {probes->sink, 1,
                                 ad_gpu_describe(probes->gpu)->emulated ? 1 : (int)(seconds / STEP_SECONDS)};
-  return ad_gpu_launch(probes->gpu, function_named("probe_delay", 1), 1, &args, sizeof args);
+  return ad_gpu_launch(probes->gpu, function_named("probe_delay", PROBE_DELAY_THREADS), 1, &args, sizeof args);
 }
 
 anydim_status gpu_stream_run(gpu_probes *probes, const stream *pass) {

@@ -53,7 +53,7 @@ KERNEL(probe_mma_f16, probe_rate_args, PROBE_THREADS, 2) { multiply_fragments(AN
 KERNEL(probe_mma_bf16, probe_rate_args, PROBE_THREADS, 2) { multiply_fragments(ANYDIM_BF16, &args); }
 
 // One chain of dependent multiply-adds, at four cycles each.
-KERNEL(probe_delay, probe_rate_args, 1, 1) {
+KERNEL(probe_delay, probe_rate_args, PROBE_DELAY_THREADS, 1) {
   float x = args.seed;
   NO_UNROLL for (int step = 0; step < args.steps; step++) {
     UNROLL for (int i = 0; i < PROBE_FMA_REPEATS; i++) x = fmaf(x, 0.5f, args.seed);

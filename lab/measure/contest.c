@@ -51,7 +51,7 @@ static bool is_last_round(const entrant *entrants, size_t count, time_budget bud
 // A new object with the ceilings, which are null if they could not be measured.
 static json_t *measure_ceilings(bench *lab, const trial *on, bool is_first) {
   const problem *task = on->task;
-  const site *where = on->where;
+  site *where = on->where;
   // Past many times the last cache, more bytes show nothing new. The probe must not crowd out the case, either.
   const double most_bytes = fmin(fmax(where->is_emulated ? 0 : 1e9, 8 * where->last_cache_bytes), on->spare_bytes / 2);
   const double share = fmin(1, most_bytes / (task->read_bytes + task->written_bytes));
@@ -63,6 +63,11 @@ static json_t *measure_ceilings(bench *lab, const trial *on, bool is_first) {
                                 "flush_bytes", (json_int_t)where->flush_bytes, "settles", is_first);
     if (worker_ask(prober, request, &reply) != OUTCOME_OK) reply = NULL;
     worker_pause(prober);
+  }
+  if (prober && !interrupted() && !where->has_warned_of_ceilings && isnan(field_number(reply, "ceiling_tflops") + field_number(reply, "ceiling_gbs"))) {
+    where->has_warned_of_ceilings = true;
+    progress_hide(&lab->bar);
+    warning("a ceiling of %s could not be measured: %s", where->device, reply ? field_text(reply, "why_not") : error_message());
   }
   const double probed = field_number(reply, "ceiling_tflops"), vendor = where->vendor_tflops[task->precision];
   return json_pack("{so so}", "ceiling_tflops", number_or_null(vendor > probed ? vendor : probed), "ceiling_gbs",

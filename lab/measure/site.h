@@ -13,7 +13,7 @@ typedef struct site {
   char *why_no_kernels; // NULL, unless anydim cannot open it, which leaves it to PyTorch
   json_t *description;  // of a GPU and its driver, for env.json; or NULL
   char isa[32];
-  bool is_gpu, is_emulated, is_exclusive;
+  bool is_gpu, is_emulated, is_exclusive, has_warned_of_ceilings;
   double memory_bytes; // of a GPU; infinite if that is not known
   double last_cache_bytes;
   size_t flush_bytes;                    // read before each sample to empty the caches; 0 if they are to stay warm

@@ -13,7 +13,7 @@
 //   fetch    Takes slot, and puts the latest call's outputs in their region.
 //   release  Empties every slot.
 //   ceiling  Takes dtype, read_bytes, written_bytes, flush_bytes and settles. Gives ceiling_tflops and ceiling_gbs.
-//            Only C workers know this one.
+//            If either is null, why_not says why. Only C workers know this one.
 //
 // Every reply has a "status", as records do, and unless that is "ok" a "reason".
 #ifndef LAB_WORKERS_PROTOCOL_H

@@ -4,21 +4,14 @@ import os
 import pty
 import shutil
 import signal
-import subprocess
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from conftest import COMMAND, ROOT, json_lines
+from conftest import COMMAND, json_lines
+from measuring import compile_library
 
 SMALL = ("attention", "--heads", "2", "--seq", "200", "--threads", "1")
-
-
-def compile_library(source, library, *flags):
-    compiler = os.environ.get("CC", "cc").split()
-    words = ["-shared", "-fPIC", "-D_GNU_SOURCE", f"-I{ROOT / 'include'}", ROOT / "tests/lab/peers" / source]
-    subprocess.run([*compiler, *words, "-o", library, *flags], check=True)
-    return library
 
 
 @pytest.fixture(scope="module")

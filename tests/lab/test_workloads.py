@@ -1,21 +1,7 @@
 """Each workload's implementations agree with the oracle, and its work, bytes, kernels and memory are as documented."""
 
-import json
-
 import pytest
-
-
-def measured(anydim, workload, impls, *shapes, **axes):
-    """The records of those cases, which must all be right. Each is an experiment, so that none is part of a sweep."""
-    experiments = {
-        f"e{i}": {"workload": workload, "impls": impls.split(), "axes": {**axes, **shape}, "plots": []}
-        for i, shape in enumerate(shapes or [{}])
-    }
-    spec = anydim.write("spec.yaml", json.dumps({"experiments": experiments}))
-    records = anydim.records("run", spec, *anydim.once, "--threads", "1", status=None, env={"PATH": ""})
-    assert records
-    assert [(each["impl"], each["reason"], each["case"]) for each in records if each["status"] != "ok"] == []
-    return records
+from measuring import measured
 
 
 def amount(record, rate, unit):

@@ -1,0 +1,111 @@
+"""The lab on a GPU, which here is the emulator: every step runs and every answer is checked, but nothing is timed."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+import pytest
+from conftest import COMMAND
+from measuring import compile_library, measured
+
+BUILD = COMMAND.parents[1]
+ON_GPU = ("--device", "cuda")
+CHAIN = ("bench", "chain", *ON_GPU, "--n", "1000", "--impl", "manual", "twin=manual")
+
+
+@pytest.fixture
+def gpu(anydim):
+    if not (BUILD / "emulator/libcuda.so.1").exists():
+        pytest.skip("this build has no GPU emulator; configure it with -DANYDIM_CUDA=ON")
+    anydim.environment["LD_LIBRARY_PATH"] = str(BUILD / "emulator")
+    anydim.environment["ANYDIM_EMULATOR_LOG"] = str(anydim.folder / "launches.log")
+    del anydim.environment["CUDA_VISIBLE_DEVICES"]
+    return anydim
+
+
+@pytest.fixture
+def with_tools(gpu):
+    headers = re.search(r"ANYDIM_CUDA_HEADERS:PATH=(.*)", (BUILD / "CMakeCache.txt").read_text())[1]
+    if not Path(headers, "nvtx3").is_dir():
+        pytest.skip("this CUDA toolkit has no NVTX")
+    tools = compile_library("gpu_tools.c", gpu.folder / "libnvidia-ml.so.1", f"-I{headers}", "-DNVTX_NO_IMPL")
+    gpu.environment["LD_LIBRARY_PATH"] += os.pathsep + str(gpu.folder)
+    gpu.environment["NVTX_INJECTION64_PATH"] = str(tools)
+    return gpu
+
+
+def launches(gpu):
+    return [line.split()[0] for line in (gpu.folder / "launches.log").read_text().splitlines()]
+
+
+BOTH_PASSES = {"pass": ["forward", "backward"]}
+TOUR = {
+    "attention": (
+        "anydim naive padded",
+        {"heads": 2, "seq": 20, "head_dim": 11, "dtype": "f16", **BOTH_PASSES},
+        ({"causal": True, "mask": "bool", "kv_heads": 1}, {"groups": "1x16+2x7", "pad_to": 24, "padding": "per_call"}),
+    ),
+    "gemm": ("anydim padded", {"m": 21, "n": 13, "k": 37, "dtype": "bf16"}, ({"pad_to": 16}, {"groups": "2x16+3x7"})),
+    "fused": ("anydim separate", {"shape": "a=9x20 b=20x30 bias=30", "dtype": "f16"}, ()),
+    "addmm": ("anydim separate manual", {"m": 21, "n": 13, "k": 37, "dtype": "f32"}, ()),
+    "chain": ("anydim separate manual", {"n": 9003, "dtype": ["f32", "f16", "bf16"]}, ()),
+    "bandwidth": (
+        "anydim",
+        {"megabytes": 1, "dtype": "f32"},
+        ({"op": ["read", "write", "copy", "triad", "upload", "download"]}, {"dtype": ["f16", "bf16"]}),
+    ),
+    "transformer": (
+        "anydim naive",
+        {"batch": 1, "seq": 9, "d_model": 12, "heads": 2, "ffn": 20, "layers": 1, "amp": True, **BOTH_PASSES},
+        (),
+    ),
+}
+
+
+@pytest.mark.parametrize("workload", TOUR)
+def test_every_workload_is_right_on_the_emulator_and_has_no_speed(gpu, workload):
+    impls, axes, shapes = TOUR[workload]
+    for record in measured(gpu, workload, impls, *shapes, flags=ON_GPU, **axes):
+        assert (record["emulated"], record["cache"], record["isa"]) == (True, "cold", "sm_80")
+        assert record["error"] <= record["error_bound"]
+        assert {record[name] for name in ("timing", "rounds", "host_ms", "tflops", "peak_fraction")} == {None}
+
+
+def test_a_sample_follows_a_flush_and_a_delay_and_the_ceilings_are_probed(gpu):
+    result = gpu(*CHAIN[:-1], "--dtype", "f32", "f16", "bf16")
+    assert "warning" not in result.stderr and "emulator" in result.stdout
+    seen = launches(gpu)
+    assert {"probe_fma", "probe_mma_f16", "probe_mma_bf16"} <= set(seen)
+    # The turn: a run for the host's time, and then one for the device's.
+    assert seen[-5:] == ["probe_sum", "probe_combine", "probe_sum", "probe_delay", "probe_combine"]
+    card = json.loads((gpu.only_run() / "env.json").read_text())["gpus"]["cuda:0"]
+    assert (card["architecture"], card["emulated"]) == ("sm_80", True)
+
+
+def test_a_case_larger_than_the_card_is_refused_before_allocating(gpu):
+    (record,) = gpu.records("bench", "chain", *ON_GPU, "--n", "300000000", "--impl", "manual")
+    assert record["status"] == "out_of_memory" and "memory" in record["reason"]
+    assert not (gpu.folder / "launches.log").exists()
+
+
+def test_nvml_readings_and_nvtx_ranges(with_tools):
+    first, _ = with_tools.records(*CHAIN)
+    assert (first["sm_clock_mhz"], first["memory_clock_mhz"], first["interleaved"]) == (1410, 1593, True)
+    assert (first["throttle_reasons"], first["joules"]) == (["power_cap", "hardware_thermal"], 3 / 2)
+    ranges = (with_tools.folder / "ranges.log").read_text().splitlines()
+    assert ranges == ["manual chain dtype=f16 n=1000", "twin chain dtype=f16 n=1000"]
+
+
+def test_an_exclusive_card_has_one_worker_at_a_time(with_tools):
+    wrapper = with_tools.write("alone", '#!/bin/sh\nmkdir in_use || exit 9\n"$@"\nrmdir in_use\n')
+    wrapper.chmod(0o755)
+    words = (*CHAIN, "--dtype", "f16", "f32", "--wrap", wrapper)
+    records = with_tools.records(*words, env={"CARD_IS_EXCLUSIVE": "1"})
+    assert [(record["status"], record["interleaved"]) for record in records] == [("ok", False)] * 4
+
+
+def test_a_gpu_that_is_not_there_is_refused_but_can_be_planned_for(anydim):
+    assert "cuda:0" in anydim.refusal(*CHAIN)
+    first, _ = anydim.records(*CHAIN, "--dry-run")
+    assert first["device"] == "cuda:0" and first["estimated_seconds"] > 0
