@@ -64,10 +64,12 @@ static json_t *measure_ceilings(bench *lab, const trial *on, bool is_first) {
     if (worker_ask(prober, request, &reply) != OUTCOME_OK) reply = NULL;
     worker_pause(prober);
   }
-  if (prober && !interrupted() && !where->has_warned_of_ceilings && isnan(field_number(reply, "ceiling_tflops") + field_number(reply, "ceiling_gbs"))) {
+  if (prober && !interrupted() && !where->has_warned_of_ceilings &&
+      isnan(field_number(reply, "ceiling_tflops") + field_number(reply, "ceiling_gbs"))) {
     where->has_warned_of_ceilings = true;
     progress_hide(&lab->bar);
-    warning("a ceiling of %s could not be measured: %s", where->device, reply ? field_text(reply, "why_not") : error_message());
+    warning("a ceiling of %s could not be measured: %s", where->device,
+            reply ? field_text(reply, "why_not") : error_message());
   }
   const double probed = field_number(reply, "ceiling_tflops"), vendor = where->vendor_tflops[task->precision];
   return json_pack("{so so}", "ceiling_tflops", number_or_null(vendor > probed ? vendor : probed), "ceiling_gbs",

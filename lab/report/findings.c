@@ -345,6 +345,17 @@ static void add_if_unfinished(text_buffer *text, const study *whole, const store
   text_add(text, " does the rest. ");
 }
 
+static void add_gpus(text_buffer *text, const stored_run *run) {
+  const char *device;
+  json_t *card;
+  json_object_foreach (json_object_get(run->environment, "gpus"), device, card) {
+    if (json_is_true(json_object_get(card, "emulated")))
+      text_printf(text, " The device %s was the GPU emulator: its answers were checked, and it has no speed.", device);
+    else
+      text_printf(text, " The device %s was the %s.", device, field_text(card, "name"));
+  }
+}
+
 void add_study_summary(text_buffer *text, const study *whole) {
   for (size_t i = 0; i < whole->run_count; i++) add_if_unfinished(text, whole, &whole->runs[i]);
   size_t total = 0;
@@ -359,6 +370,7 @@ void add_study_summary(text_buffer *text, const study *whole) {
     separator = ", ";
   }
   text_add_char(text, '.');
+  for (size_t i = 0; i < whole->run_count; i++) add_gpus(text, &whole->runs[i]);
   if (is_scaled(whole)) text_add(text, " The sizes are scaled down for a CPU; --full runs those meant for a GPU.");
 }
 

@@ -43,7 +43,8 @@ static anydim_status run_burst(const void *data) {
   const burst *self = data;
   const device *on = self->on;
   if (on->gpu) {
-    const anydim_status status = gpu_probe_multiply_adds(on->gpu, self->dtype, on->info.emulated ? 3 : 500, self->operations);
+    const anydim_status status =
+        gpu_probe_multiply_adds(on->gpu, self->dtype, on->info.emulated ? 3 : 500, self->operations);
     if (status != ANYDIM_OK) error_set("%s", gpu_probes_error());
     return status;
   }

@@ -218,7 +218,8 @@ static outcome serve_ceiling(server *self, const json_t *request, json_t *reply)
   const double gbs = prober_gbs(self->probes, case_number(request, "read_bytes"), case_number(request, "written_bytes"),
                                 (size_t)case_integer(request, "flush_bytes"));
   json_object_set_new(reply, "ceiling_gbs", number_or_null(gbs));
-  if (isnan(gbs + field_number(reply, "ceiling_tflops"))) json_object_set_new(reply, "why_not", json_string(error_message()));
+  if (isnan(gbs + field_number(reply, "ceiling_tflops")))
+    json_object_set_new(reply, "why_not", json_string(error_message()));
   return OUTCOME_OK;
 }
 

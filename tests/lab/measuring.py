@@ -23,7 +23,6 @@ def measured(anydim, workload, impls, *shapes, flags=("--threads", "1"), **axes)
     spec = anydim.write("spec.yaml", json.dumps({"experiments": experiments}))
     records = anydim.records("run", spec, *anydim.once, *flags, status=None, env={"PATH": ""})
     assert records
-    assert [(each["impl"], each["reason"], each["case"]) for each in records if each["status"] != "ok"] == []
+    faults = [(each["impl"], each["reason"], each["case"]) for each in records if each["status"] != "ok"]
+    assert not faults, faults
     return records
-
-

@@ -7,7 +7,17 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { ZEROS = 21, LAST_ROW, UNWRITTEN, NOT_A_NUMBER, DROPS_LAST_KEY, WRONG_SCALE, ONLY_ONCE, SLIGHTLY_OFF, WRONG_WHEN_LONG };
+enum {
+  ZEROS = 21,
+  LAST_ROW,
+  UNWRITTEN,
+  NOT_A_NUMBER,
+  DROPS_LAST_KEY,
+  WRONG_SCALE,
+  ONLY_ONCE,
+  SLIGHTLY_OFF,
+  WRONG_WHEN_LONG
+};
 enum { CRASHES = 31, EXITS, KILLED, WRITES_INPUT, PRINTS, HANGS };
 
 anydim_status anydim_attention(anydim_context *context, const anydim_attention_args *given) {
