@@ -273,7 +273,8 @@ static exit_status test_suspects(runner *self, const json_t *records, record_sin
   progress_start(&self->lab.bar, count, seconds);
 
   exit_status status = STATUS_DONE;
-  for (const suspect *which = suspects; status == STATUS_DONE && which < suspects + count; which++) {
+  for (size_t i = 0; status == STATUS_DONE && i < count; i++) {
+    const suspect *which = &suspects[i];
     const experiment *origin = NULL;
     const implementation *impl = find_source(self, which->record, &origin);
     if (!impl) continue;

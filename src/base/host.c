@@ -72,7 +72,9 @@ static int64_t allowed_cores(void) {
 #ifdef _OPENMP
 #include <omp.h>
 // With OMP_PROC_BIND, OpenMP narrows this thread's mask to one place, and remembers the whole.
-static int64_t usable_cores(void) { return omp_get_num_places() > 0 ? omp_get_num_procs() : allowed_cores(); }
+static int64_t usable_cores(void) {
+  return omp_get_proc_bind() != omp_proc_bind_false ? omp_get_num_procs() : allowed_cores();
+}
 #else
 static int64_t usable_cores(void) { return allowed_cores(); }
 #endif

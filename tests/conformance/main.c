@@ -83,15 +83,17 @@ static outcome check_case(anydim_context *context, const char *where, const conf
   return PASSED;
 }
 
-static void check_tables(const char *isa, const settings *s, int counts[OUTCOMES]) {
+static anydim_context *open_context(const char *isa, const settings *s) {
   anydim_context_options options = ANYDIM_CONTEXT_OPTIONS_INIT;
   options.isa = isa;
   anydim_context *context;
-  if (anydim_context_create(s->gpu ? s->gpu : "cpu", &options, &context) != ANYDIM_OK) {
-    printf("FAIL %s\n", anydim_last_error());
-    counts[FAILED]++;
-    return;
-  }
+  if (anydim_context_create(s->gpu ? s->gpu : "cpu", &options, &context) == ANYDIM_OK) return context;
+  printf("FAIL %s\n", anydim_last_error());
+  exit(1);
+}
+
+static void check_tables(const char *isa, const settings *s, int counts[OUTCOMES]) {
+  anydim_context *context = open_context(isa, s);
   for (const conf_table *const *table = conf_tables; *table; table++) {
     if (s->table && strcmp(s->table, (*table)->name) != 0) continue;
     const bool recount = s->random_count >= 0 && (*table)->run_random;
@@ -101,7 +103,12 @@ static void check_tables(const char *isa, const settings *s, int counts[OUTCOMES
       char where[128];
       snprintf(where, sizeof where, "--%s %s --case %d %s", s->gpu ? "device" : "isa", s->gpu ? s->gpu : isa, index,
                (*table)->name);
-      counts[check_case(context, where, *table, index, s)]++;
+      const outcome result = check_case(context, where, *table, index, s);
+      counts[result]++;
+      if (result != FAILED) continue;
+      // After a kernel's fault, a GPU refuses all work until it is opened again.
+      anydim_context_destroy(context);
+      context = open_context(isa, s);
     }
   }
   anydim_context_destroy(context);
