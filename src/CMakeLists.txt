@@ -27,3 +27,10 @@ endforeach()
 add_library(anydim_gpu_launcher OBJECT EXCLUDE_FROM_ALL gpu/cuda.c gpu/device.c gpu/launch.c)
 target_include_directories(anydim_gpu_launcher PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(anydim_gpu_launcher PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+
+# An elementary function is one long chain of dependent operations, and these loops compute several at once. GCC
+# interleaves them only if it schedules before it allocates registers.
+if(CMAKE_C_COMPILER_ID STREQUAL GNU)
+  set_source_files_properties(cpu/kernels/interpreter.c cpu/kernels/reduce.c
+                              PROPERTIES COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
+endif()

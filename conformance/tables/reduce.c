@@ -36,6 +36,8 @@ static const reduce_case softmax_rows[] = {
   {"leading_axis", 2, {107, 45}, .axis = 0},
   {"middle_axis", 3, {3, 33, 20}, .axis = -2, .dtype = ANYDIM_BF16, .out_dtype = ANYDIM_F16},
   {"leading_axis_in_pieces", 2, {4200, 17}, .axis = 0, .values = MASKED},
+  {"out_transposed_in_pieces", 2, {17, 4200}, .axis = 1, .out_layout = CONF_TRANSPOSED, .values = MASKED},
+  {"many_rows_side_by_side", 2, {9, 700}, .axis = 0, .in_place = true},
   {"in_place", 2, {9, 107}, .axis = 1, .in_place = true},
   {"in_place_in_f16", 2, {9, 107}, .axis = 1, .dtype = ANYDIM_F16, .layout = CONF_PADDED, .in_place = true},
   {"logits_far_below_zero", 2, {4, 100}, .axis = 1, .values = FAR_BELOW_ZERO},

@@ -10,8 +10,8 @@ enum { X, OUT, GRAD_OUT };
 // A part's sums are then at most 2 / (3 * 32) of the traffic, and there are enough parts for many cores.
 enum { FEWEST_PART_ROWS = 32, MAX_PARTS = 256 };
 
-// No vector is wider, so a row of this many floats starts on a cache line and has room for a whole last vector.
-enum { LINE_FLOATS = AD_CACHE_LINE_BYTES / sizeof(float) };
+// With a round width, a part's sums would otherwise fall in the same sets of L1 as the rows that are added to them.
+enum { SKEW_FLOATS = 11 * LINE_FLOATS };
 
 typedef struct {
   const ad_norm_loops *loops;
@@ -28,13 +28,19 @@ static void start(const anydim_context *context, const ad_norm_problem *problem,
   ad_row_walk *walk = &work->walk;
   walk->axis = problem->x.rank - 1;
   walk_rows(walk, tensor_count);
-  bool transposed = false;
-  for (int t = 0; t < tensor_count; t++) transposed |= walk_is_transposed(walk, t);
+  bool transposed = false, in_place = false;
+  int64_t bytes = 0;
+  for (int t = 0; t < tensor_count; t++) {
+    transposed |= walk_is_transposed(walk, t);
+    in_place |= t != OUT && walk->tensors[t]->data == walk->tensors[OUT]->data;
+    bytes += bytes_moved(walk->tensors[t]);
+  }
   work->loops = FOR_ISA(ad_norm_loops, context);
   work->shared = (ad_norm_block){.width = walk->width,
                                  .group_rows = walk_group_rows(walk, walk->width, transposed),
                                  .epsilon = problem->epsilon,
-                                 .centered = problem->centered};
+                                 .centered = problem->centered,
+                                 .stream = !in_place && outgrows_caches(context, bytes)};
 }
 
 static void take_scratch(const anydim_context *context, int64_t groups, ad_arena *arena, job *work) {
@@ -60,7 +66,7 @@ static void run_rows(const job *work, int64_t task, int thread, ad_norm_block *b
     block->x = walk_view(walk, X, row, 0);
     if (tensor_is_given(walk->tensors[OUT])) block->out = walk_view(walk, OUT, row, 0);
     if (work->parts) block->grad_out = walk_view(walk, GRAD_OUT, row, 0);
-    (work->parts ? work->loops->backward : work->loops->forward)(block);
+    work->loops->run(block);
   }
 }
 
@@ -112,7 +118,7 @@ static void lay_out_backward(const anydim_context *context, const ad_norm_backwa
   work->task_rows = max_i64(fewest_rows, divide_up(work->walk.rows, MAX_PARTS));
   work->tasks = divide_up(work->walk.rows, work->task_rows);
   take_scratch(context, 2, arena, work);
-  work->part_floats = round_up(work->walk.width, LINE_FLOATS);
+  work->part_floats = round_up(work->walk.width, LINE_FLOATS) + SKEW_FLOATS;
   work->parts = ad_arena_floats(arena, saturating_multiply(2 * work->tasks, work->part_floats));
 }
 

@@ -14,16 +14,16 @@ typedef struct {
   const float *weight, *bias;
   float epsilon;
   bool centered;
+  bool stream;    ///< `out` is too large to stay in the caches, and is none of the inputs.
   float *scratch; ///< For group_rows * width values; backward, twice that.
   ad_view grad_out;
-  float *grad_weight, *grad_bias; ///< Added to. Each has room for a whole last vector.
+  float *grad_weight, *grad_bias; ///< Added to. NULL going forward.
 } ad_norm_block;
 
 typedef struct {
   /// Row 0 of `from` as dense f32: itself, or a copy in `scratch`.
   const float *(*as_f32)(float *scratch, const ad_view *from, int64_t width);
-  void (*forward)(const ad_norm_block *block);
-  void (*backward)(const ad_norm_block *block);
+  void (*run)(const ad_norm_block *block);
 } ad_norm_loops;
 
 DECLARE_PER_ISA(ad_norm_loops);

@@ -8,14 +8,29 @@
 #include "base/tensor.h"
 #include "cpu/view.h"
 
+enum { LINE_FLOATS = AD_CACHE_LINE_BYTES / sizeof(float) };
+
 // Less than the smallest task is done before another thread has started. Up to the largest, each thread gets one task,
 // and so tends to find its part of the tensors in its own cache.
-enum { SMALLEST_TASK_ELEMENTS = 1 << 13, LARGEST_TASK_ELEMENTS = 1 << 18 };
+enum { SMALLEST_TASK_ELEMENTS = 1 << 14, LARGEST_TASK_ELEMENTS = 1 << 18 };
 
 /// 1 or more.
 static inline int64_t task_elements(const anydim_context *context, int64_t elements) {
   const int64_t shares = clamp_i64(elements / SMALLEST_TASK_ELEMENTS, 1, context->pool.threads);
   return clamp_i64(divide_up(elements, shares), 1, LARGEST_TASK_ELEMENTS);
+}
+
+/// The bytes that a pass over the tensor moves: none again where it broadcasts.
+static inline int64_t bytes_moved(const anydim_tensor *tensor) {
+  int64_t bytes = dtype_bytes(tensor->dtype);
+  for (int axis = 0; axis < tensor->rank; axis++) bytes *= tensor->strides[axis] != 0 ? tensor->shape[axis] : 1;
+  return bytes;
+}
+
+/// Whether the output of a pass that moves so many bytes should bypass the caches. It could not stay in them, and a
+/// store that bypasses them does not read its line first.
+static inline bool outgrows_caches(const anydim_context *context, int64_t bytes) {
+  return bytes >= context->caches.l3_bytes / 2;
 }
 
 /// Tensors of one shape, as rows along an axis. The nest counts the rows.

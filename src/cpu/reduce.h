@@ -8,6 +8,11 @@
 
 extern const ad_kernel ad_cpu_softmax[], ad_cpu_sum[];
 
+/// Whether the rows of tensor 0 lie across its memory, and enough of them side by side to fill lanes.
+static inline bool lanes_go_across(const ad_row_walk *walk) {
+  return walk_is_transposed(walk, 0) && walk->nest.loops[0].size >= 4;
+}
+
 /// One sum, for operations that end in one. Takes its workspace from `arena`, runs if asked to, and returns the
 /// launches.
 int ad_cpu_run_sum(const anydim_context *context, const ad_reduction *problem, ad_arena *arena, bool run);
@@ -17,22 +22,25 @@ typedef struct {
   float largest, sum;
 } ad_exp_sum;
 
+typedef enum { AD_WHOLE_ROWS, AD_MEASURE_PIECE, AD_FINISH_PIECE } ad_softmax_pass;
+
 /// A group of rows, or a piece of each.
 typedef struct {
+  ad_softmax_pass pass;
   ad_view x, out;
   int64_t rows, columns;
-  float *scratch; ///< For rows * columns values.
+  float *scratch;   ///< For rows * columns values; across, with the rows rounded up to a cache line.
+  ad_exp_sum *sums; ///< For each row, of its piece when measuring, and of all of it when finishing.
 } ad_softmax_block;
 
-/// The most sums that `sum_across` takes at once, and the most terms that either loop adds into one.
-enum { AD_MAX_SUMS = 2048, AD_MAX_TERMS_ALONG = 4096, AD_MAX_TERMS_ACROSS = 256 };
+/// The most rows that a loop takes at once, and the most terms of one that it adds up.
+enum { AD_MAX_SOFTMAX_ROWS = 256, AD_MAX_SUMS = 2048, AD_MAX_TERMS_ALONG = 4096, AD_MAX_TERMS_ACROSS = 256 };
 
+/// Each loop has its lanes either along the rows or across them.
 typedef struct {
-  void (*softmax)(const ad_softmax_block *block);
-  /// The two halves of a softmax in pieces. Row i's sum is sums[i].
-  void (*measure_piece)(const ad_softmax_block *block, ad_exp_sum *sums);
-  void (*finish_piece)(const ad_softmax_block *block, const ad_exp_sum *sums);
-  /// out(i, 0) = the sum of row i of x. The first has its lanes along the rows, and the second across them.
+  void (*softmax_along)(const ad_softmax_block *block);
+  void (*softmax_across)(const ad_softmax_block *block);
+  /// out(i, 0) = the sum of row i of x.
   void (*sum_along)(const ad_view *x, int64_t rows, int64_t columns, const ad_view *out);
   void (*sum_across)(const ad_view *x, int64_t rows, int64_t columns, const ad_view *out);
 } ad_reduce_loops;

@@ -12,14 +12,13 @@ enum { TRANSPOSED_TASK_SIDE = 128 };
 // Cuts between tasks fall on cache lines and on whole chunks of the interpreter.
 enum { COLUMN_GRAIN = 512 };
 
+// What a small call's other threads read comes first: each line of it is a cache miss to them.
 typedef struct {
   const ad_region_loops *loops;
-  const ad_program *program;
-  const anydim_tensor *tensors[1 + AD_MAX_INPUTS]; // The output, then the inputs.
-  ad_loop_nest nest;                               // Columns, rows, and the loops that count planes.
-  bool stream;
   int64_t task_columns, task_rows, task_planes;
-  int64_t tasks_across, tasks_down;
+  int64_t tasks_across, tasks_down, planes;
+  ad_region_block first_plane;
+  ad_loop_nest nest; // Columns, rows, and the loops that count planes. Its tensors are the output and then the inputs.
 } job;
 
 // If some tensor is dense along another loop than the innermost, makes that loop the rows.
@@ -39,7 +38,7 @@ static bool find_transposed_loop(ad_loop_nest *nest, int tensor_count) {
 
 static int64_t cut_into_tasks(const anydim_context *context, job *work, bool transposed) {
   const int64_t columns = work->nest.loops[0].size, rows = work->nest.loops[1].size;
-  const int64_t planes = nest_iterations(&work->nest, 2), target = task_elements(context, columns * rows * planes);
+  const int64_t planes = work->planes, target = task_elements(context, columns * rows * planes);
   const int64_t widest = transposed ? target / min_i64(rows, TRANSPOSED_TASK_SIDE) : round_up(target, COLUMN_GRAIN);
   work->task_columns = min_i64(columns, widest);
   work->task_rows = min_i64(rows, divide_up(target, work->task_columns));
@@ -49,43 +48,54 @@ static int64_t cut_into_tasks(const anydim_context *context, job *work, bool tra
   return work->tasks_across * work->tasks_down * divide_up(planes, work->task_planes);
 }
 
-static ad_view view_of(const job *work, int tensor, int64_t plane, int64_t row, int64_t column) {
-  const ad_view whole = {tensor_at(work->tensors[tensor], nest_offset(&work->nest, 2, plane, tensor)),
-                         work->tensors[tensor]->dtype, work->nest.loops[1].strides[tensor],
-                         work->nest.loops[0].strides[tensor]};
-  return view_from(&whole, row, column);
+static ad_view view_in_plane(const job *work, const ad_view *first, int tensor, int64_t plane, int64_t row,
+                             int64_t column) {
+  ad_view view = view_from(first, row, column);
+  view.data = (char *)view.data + nest_offset(&work->nest, 2, plane, tensor) * dtype_bytes(view.dtype);
+  return view;
 }
 
 static void run_task(void *data, int64_t task, int thread) {
   (void)thread;
   const job *work = data;
+  const ad_region_block *whole = &work->first_plane;
   const int64_t column = task % work->tasks_across * work->task_columns;
   const int64_t row = task / work->tasks_across % work->tasks_down * work->task_rows;
-  const int64_t first_plane = task / work->tasks_across / work->tasks_down * work->task_planes;
-  const int64_t end_plane = min_i64(first_plane + work->task_planes, nest_iterations(&work->nest, 2));
+  const int64_t first = task / work->tasks_across / work->tasks_down * work->task_planes;
   ad_region_block block;
-  block.program = work->program;
-  block.rows = min_i64(work->task_rows, work->nest.loops[1].size - row);
-  block.columns = min_i64(work->task_columns, work->nest.loops[0].size - column);
-  block.stream = work->stream;
-  for (int64_t plane = first_plane; plane < end_plane; plane++) {
-    block.out = view_of(work, 0, plane, row, column);
-    for (int i = 0; i < work->program->input_count; i++) block.inputs[i] = view_of(work, 1 + i, plane, row, column);
+  block.program = whole->program;
+  block.rows = min_i64(work->task_rows, whole->rows - row);
+  block.columns = min_i64(work->task_columns, whole->columns - column);
+  block.stream = whole->stream;
+  for (int64_t plane = first; plane < min_i64(first + work->task_planes, work->planes); plane++) {
+    block.out = view_in_plane(work, &whole->out, 0, plane, row, column);
+    for (int i = 0; i < block.program->input_count; i++)
+      block.inputs[i] = view_in_plane(work, &whole->inputs[i], 1 + i, plane, row, column);
     work->loops->run(&block);
   }
 }
 
 static void run_region(const anydim_context *context, const ad_region *region) {
   const int tensor_count = 1 + region->program->input_count;
+  const anydim_tensor *tensors[1 + AD_MAX_INPUTS] = {&region->out};
+  for (int t = 1; t < tensor_count; t++) tensors[t] = &region->inputs[t - 1];
   job work;
-  work.loops = FOR_ISA(ad_region_loops, context);
-  work.program = region->program;
-  work.tensors[0] = &region->out;
-  for (int t = 1; t < tensor_count; t++) work.tensors[t] = &region->inputs[t - 1];
-  ad_nest_loops(&work.nest, work.tensors, tensor_count, AD_NO_AXIS);
+  ad_nest_loops(&work.nest, tensors, tensor_count, AD_NO_AXIS);
   const bool transposed = find_transposed_loop(&work.nest, tensor_count);
-  const int64_t out_bytes = tensor_elements(&region->out) * dtype_bytes(region->out.dtype);
-  work.stream = !region->in_place && out_bytes >= context->caches.l3_bytes / 2;
+  const ad_loop *columns = &work.nest.loops[0], *rows = &work.nest.loops[1];
+  ad_region_block *block = &work.first_plane;
+  int64_t bytes = 0;
+  for (int t = 0; t < tensor_count; t++) {
+    *(t == 0 ? &block->out : &block->inputs[t - 1]) =
+        (ad_view){tensors[t]->data, tensors[t]->dtype, rows->strides[t], columns->strides[t]};
+    bytes = saturating_add(bytes, bytes_moved(tensors[t]));
+  }
+  block->program = region->program;
+  block->rows = rows->size;
+  block->columns = columns->size;
+  block->stream = !region->in_place && outgrows_caches(context, bytes);
+  work.loops = FOR_ISA(ad_region_loops, context);
+  work.planes = nest_iterations(&work.nest, 2);
   ad_parallel_for(&context->pool, cut_into_tasks(context, &work, transposed), run_task, &work);
 }
 

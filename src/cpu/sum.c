@@ -4,9 +4,6 @@
 
 enum { X, OUT };
 
-// Fewer rows side by side would leave most lanes empty.
-enum { FEWEST_ROWS_ACROSS = 4 };
-
 typedef struct {
   void (*sum)(const ad_view *x, int64_t rows, int64_t columns, const ad_view *out);
   ad_row_walk walk; // OUT has a column for each piece.
@@ -57,7 +54,7 @@ int ad_cpu_run_sum(const anydim_context *context, const ad_reduction *problem, a
   if (tensor_elements(&x) == 0) x.data = problem->out.data; // Never read, but offsets may not be added to NULL.
   job work = {.walk = {{&x, &problem->out}, .axis = problem->axis}};
   walk_rows(&work.walk, 2);
-  const bool across = walk_is_transposed(&work.walk, X) && work.walk.nest.loops[0].size >= FEWEST_ROWS_ACROSS;
+  const bool across = lanes_go_across(&work.walk);
   const ad_reduce_loops *loops = FOR_ISA(ad_reduce_loops, context);
   work.sum = across ? loops->sum_across : loops->sum_along;
   work.piece_columns = across ? AD_MAX_TERMS_ACROSS : AD_MAX_TERMS_ALONG;

@@ -2,8 +2,6 @@
 // The last square of each side overlaps the one before.
 #include "cpu/kernels/blocks.h"
 
-#include "base/sizes.h"
-
 static bool moves_in_squares(const ad_view *view, int64_t rows, int64_t columns) {
   return view->row_stride == 1 && view->column_stride != 1 && view->column_stride != 0 && rows >= VEC_LANES &&
          columns >= VEC_LANES;

@@ -2,6 +2,7 @@
 #ifndef AD_CPU_KERNELS_BLOCKS_H
 #define AD_CPU_KERNELS_BLOCKS_H
 
+#include "base/sizes.h"
 #include "cpu/kernels/rows.h"
 #include "cpu/view.h"
 
@@ -35,6 +36,14 @@ INLINE f32_rows rows_to_read(float *scratch, const ad_view *view, int64_t rows, 
   const f32_rows dense = rows_to_write(scratch, view, columns);
   if (dense.data != view->data) load_block(dense.data, dense.pitch, view, rows, columns);
   return dense;
+}
+
+/// So many elements are whole cache lines in any float dtype.
+enum { LINE_ELEMENTS = AD_CACHE_LINE_BYTES / 2 };
+
+/// How many elements lie between `data` and the start of a cache line.
+INLINE int64_t elements_to_line(const void *data, anydim_dtype dtype) {
+  return (int64_t)(-(uintptr_t)data % AD_CACHE_LINE_BYTES) / dtype_bytes(dtype);
 }
 
 /// A row that will be wanted soon, if it exists. A loop over another row fetches it meanwhile.

@@ -43,29 +43,55 @@ INLINE void choose(vec *x, const float *yes, const float *no) {
   }
 }
 
-INLINE void store_chunk(float *to, const vec *x, bool stream) {
+INLINE void store_chunk(anydim_dtype dtype, void *to, int64_t first, const vec *x, bool stream) {
   if (stream) {
-    UNROLL for (int k = 0; k < CHUNK_VECTORS; k++) vec_stream(to + k * VEC_LANES, x[k]);
+    UNROLL for (int k = 0; k < CHUNK_VECTORS; k++) vec_stream_as(dtype, to, first + k * VEC_LANES, x[k]);
   } else {
-    UNROLL for (int k = 0; k < CHUNK_VECTORS; k++) vec_store(to + k * VEC_LANES, x[k]);
+    UNROLL for (int k = 0; k < CHUNK_VECTORS; k++) vec_store_as(dtype, to, first + k * VEC_LANES, x[k]);
+  }
+}
+
+INLINE void widen_chunk(anydim_dtype dtype, float *to, const void *from, int64_t first) {
+  UNROLL for (int k = 0; k < CHUNK; k += VEC_LANES) vec_store(to + k, vec_load_as(dtype, from, first + k));
+}
+
+INLINE vec function_of(ad_opcode opcode, vec x) {
+  switch (opcode) {
+  case AD_OP_SQRT: return vec_sqrt(x);
+  case AD_OP_RSQRT: return 1.0f / vec_sqrt(x);
+  case AD_OP_EXP: return vec_exp(x);
+  case AD_OP_LOG: return vec_log(x);
+  case AD_OP_TANH: return vec_tanh(x);
+  case AD_OP_ERF: return vec_erf(x);
+  case AD_OP_SIGMOID: return vec_sigmoid(x);
+  case AD_OP_GELU: return vec_gelu(x);
+  case AD_OP_GELU_TANH: return vec_gelu_tanh(x);
+  default: return vec_silu(x);
+  }
+}
+
+// Each function is a long chain of dependent operations. Several side by side keep the vector units busy.
+INLINE void apply_as(ad_opcode opcode, vec *chunk) {
+  enum { SIDE_BY_SIDE = 4 };
+#pragma GCC unroll 1
+  for (vec *x = chunk; x < chunk + CHUNK_VECTORS; x += SIDE_BY_SIDE) {
+    UNROLL for (int k = 0; k < SIDE_BY_SIDE; k++) x[k] = function_of(opcode, x[k]);
   }
 }
 
 // These need every register, and dwarf the cost of a call and of a trip through memory.
 __attribute__((noinline)) static void apply_function(ad_opcode opcode, vec *chunk) {
-  for (vec *x = chunk; x < chunk + CHUNK_VECTORS; x++) {
-    switch (opcode) {
-    case AD_OP_SQRT: *x = vec_sqrt(*x); break;
-    case AD_OP_RSQRT: *x = 1.0f / vec_sqrt(*x); break;
-    case AD_OP_EXP: *x = vec_exp(*x); break;
-    case AD_OP_LOG: *x = vec_log(*x); break;
-    case AD_OP_TANH: *x = vec_tanh(*x); break;
-    case AD_OP_ERF: *x = vec_erf(*x); break;
-    case AD_OP_SIGMOID: *x = vec_sigmoid(*x); break;
-    case AD_OP_GELU: *x = vec_gelu(*x); break;
-    case AD_OP_GELU_TANH: *x = vec_gelu_tanh(*x); break;
-    default: *x = vec_silu(*x); break;
-    }
+  switch (opcode) {
+  case AD_OP_SQRT: apply_as(AD_OP_SQRT, chunk); break;
+  case AD_OP_RSQRT: apply_as(AD_OP_RSQRT, chunk); break;
+  case AD_OP_EXP: apply_as(AD_OP_EXP, chunk); break;
+  case AD_OP_LOG: apply_as(AD_OP_LOG, chunk); break;
+  case AD_OP_TANH: apply_as(AD_OP_TANH, chunk); break;
+  case AD_OP_ERF: apply_as(AD_OP_ERF, chunk); break;
+  case AD_OP_SIGMOID: apply_as(AD_OP_SIGMOID, chunk); break;
+  case AD_OP_GELU: apply_as(AD_OP_GELU, chunk); break;
+  case AD_OP_GELU_TANH: apply_as(AD_OP_GELU_TANH, chunk); break;
+  default: apply_as(AD_OP_SILU, chunk); break;
   }
 }
 
@@ -76,39 +102,79 @@ INLINE void call_function(ad_opcode opcode, vec *x) {
   UNROLL for (int k = 0; k < CHUNK_VECTORS; k++) x[k] = chunk[k];
 }
 
+// An instruction, with its code and its slots looked up. Conversions on the way in and out are instructions too.
+typedef struct {
+  const void *code;
+  slot a;
+  union {
+    const slot *b;
+    const void *narrow_row;
+    ad_opcode function;
+  };
+} command;
+
 INLINE float *chunk_of(const slot *from, int64_t i) { return from->data + (i & from->moves); }
 
-void interpret(const ad_program *program, const slot *slots, int64_t first, int64_t count, float *out, bool stream) {
-  for (int64_t i = first; i < first + count; i += CHUNK, out += CHUNK) {
-    const ad_instruction *next = program->instructions;
-    vec x[CHUNK_VECTORS] = {0};
-    step(AD_OP_LOAD, x, chunk_of(&slots[next->a], i));
-    while ((++next)->opcode != AD_OP_END) {
-      float *a = chunk_of(&slots[next->a], i);
-      switch (next->opcode) {
-      case AD_OP_LOAD: step(AD_OP_LOAD, x, a); break;
-      case AD_OP_KEEP: store_chunk(a, x, false); break;
-      case AD_OP_ADD: step(AD_OP_ADD, x, a); break;
-      case AD_OP_SUBTRACT: step(AD_OP_SUBTRACT, x, a); break;
-      case AD_OP_SUBTRACT_FROM: step(AD_OP_SUBTRACT_FROM, x, a); break;
-      case AD_OP_MULTIPLY: step(AD_OP_MULTIPLY, x, a); break;
-      case AD_OP_DIVIDE: step(AD_OP_DIVIDE, x, a); break;
-      case AD_OP_DIVIDE_INTO: step(AD_OP_DIVIDE_INTO, x, a); break;
-      case AD_OP_MIN: step(AD_OP_MIN, x, a); break;
-      case AD_OP_MAX: step(AD_OP_MAX, x, a); break;
-      case AD_OP_LESS: step(AD_OP_LESS, x, a); break;
-      case AD_OP_LESS_EQUAL: step(AD_OP_LESS_EQUAL, x, a); break;
-      case AD_OP_GREATER: step(AD_OP_GREATER, x, a); break;
-      case AD_OP_GREATER_EQUAL: step(AD_OP_GREATER_EQUAL, x, a); break;
-      case AD_OP_EQUAL: step(AD_OP_EQUAL, x, a); break;
-      case AD_OP_NOT_EQUAL: step(AD_OP_NOT_EQUAL, x, a); break;
-      case AD_OP_WHERE: choose(x, a, chunk_of(&slots[next->b], i)); break;
-      case AD_OP_NEGATE: step(AD_OP_NEGATE, x, a); break;
-      case AD_OP_ABS: step(AD_OP_ABS, x, a); break;
-      case AD_OP_RELU: step(AD_OP_RELU, x, a); break;
-      default: call_function((ad_opcode)next->opcode, x); break;
-      }
-    }
-    store_chunk(out, x, stream);
+// Each piece of code ends by jumping straight to the next. A loop around a switch costs a fifth more on operands in L2.
+#pragma GCC diagnostic ignored "-Wpedantic"
+#define NEXT goto *(++c)->code
+
+void interpret(const bound_program *bound, int64_t first, int64_t count, void *out, anydim_dtype dtype, bool stream) {
+  // clang-format off
+  static const void *const operators[AD_OP_COUNT] = {
+    [AD_OP_KEEP] = &&keep, [AD_OP_WHERE] = &&where, [AD_OP_LOAD] = &&load,
+    [AD_OP_ADD] = &&add, [AD_OP_SUBTRACT] = &&subtract, [AD_OP_SUBTRACT_FROM] = &&subtract_from,
+    [AD_OP_MULTIPLY] = &&multiply, [AD_OP_DIVIDE] = &&divide, [AD_OP_DIVIDE_INTO] = &&divide_into,
+    [AD_OP_MIN] = &&min, [AD_OP_MAX] = &&max, [AD_OP_LESS] = &&less, [AD_OP_LESS_EQUAL] = &&less_equal,
+    [AD_OP_GREATER] = &&greater, [AD_OP_GREATER_EQUAL] = &&greater_equal, [AD_OP_EQUAL] = &&equal,
+    [AD_OP_NOT_EQUAL] = &&not_equal, [AD_OP_NEGATE] = &&negate, [AD_OP_ABS] = &&absolute, [AD_OP_RELU] = &&relu,
+  };
+  static const void *const widenings[] = {
+    [ANYDIM_F16] = &&widen_f16, [ANYDIM_BF16] = &&widen_bf16, [ANYDIM_BOOL] = &&widen_bool,
+  };
+  static const void *const endings[] = {[ANYDIM_F32] = &&end_f32, [ANYDIM_F16] = &&end_f16, [ANYDIM_BF16] = &&end_bf16};
+  // clang-format on
+
+  command commands[AD_MAX_INPUTS + AD_MAX_INSTRUCTIONS], *c = commands;
+  for (const narrow_input *n = bound->narrow_inputs; n < bound->narrow_inputs + bound->narrow_count; n++)
+    *c++ = (command){widenings[n->dtype], {n->chunk, 0}, .narrow_row = n->row};
+  for (const ad_instruction *n = bound->program->instructions; n->opcode != AD_OP_END; n++)
+    *c++ = operators[n->opcode] ? (command){operators[n->opcode], bound->slots[n->a], .b = &bound->slots[n->b]}
+                                : (command){&&function, .function = (ad_opcode)n->opcode};
+  c->code = endings[dtype];
+
+  vec x[CHUNK_VECTORS] = {0};
+  for (int64_t i = first; i < first + count; i += CHUNK) {
+    c = commands;
+    goto * c->code;
+  // clang-format off
+    widen_f16:     widen_chunk(ANYDIM_F16, c->a.data, c->narrow_row, i);  NEXT;
+    widen_bf16:    widen_chunk(ANYDIM_BF16, c->a.data, c->narrow_row, i); NEXT;
+    widen_bool:    widen_chunk(ANYDIM_BOOL, c->a.data, c->narrow_row, i); NEXT;
+    load:          step(AD_OP_LOAD, x, chunk_of(&c->a, i));               NEXT;
+    add:           step(AD_OP_ADD, x, chunk_of(&c->a, i));                NEXT;
+    subtract:      step(AD_OP_SUBTRACT, x, chunk_of(&c->a, i));           NEXT;
+    subtract_from: step(AD_OP_SUBTRACT_FROM, x, chunk_of(&c->a, i));      NEXT;
+    multiply:      step(AD_OP_MULTIPLY, x, chunk_of(&c->a, i));           NEXT;
+    divide:        step(AD_OP_DIVIDE, x, chunk_of(&c->a, i));             NEXT;
+    divide_into:   step(AD_OP_DIVIDE_INTO, x, chunk_of(&c->a, i));        NEXT;
+    min:           step(AD_OP_MIN, x, chunk_of(&c->a, i));                NEXT;
+    max:           step(AD_OP_MAX, x, chunk_of(&c->a, i));                NEXT;
+    less:          step(AD_OP_LESS, x, chunk_of(&c->a, i));               NEXT;
+    less_equal:    step(AD_OP_LESS_EQUAL, x, chunk_of(&c->a, i));         NEXT;
+    greater:       step(AD_OP_GREATER, x, chunk_of(&c->a, i));            NEXT;
+    greater_equal: step(AD_OP_GREATER_EQUAL, x, chunk_of(&c->a, i));      NEXT;
+    equal:         step(AD_OP_EQUAL, x, chunk_of(&c->a, i));              NEXT;
+    not_equal:     step(AD_OP_NOT_EQUAL, x, chunk_of(&c->a, i));          NEXT;
+    negate:        step(AD_OP_NEGATE, x, chunk_of(&c->a, i));             NEXT;
+    absolute:      step(AD_OP_ABS, x, chunk_of(&c->a, i));                NEXT;
+    relu:          step(AD_OP_RELU, x, chunk_of(&c->a, i));               NEXT;
+    where:         choose(x, chunk_of(&c->a, i), chunk_of(c->b, i));      NEXT;
+    function:      call_function(c->function, x);                         NEXT;
+    keep:          store_chunk(ANYDIM_F32, c->a.data, 0, x, false);       NEXT;
+    end_f32:       store_chunk(ANYDIM_F32, out, i - first, x, stream);    continue;
+    end_f16:       store_chunk(ANYDIM_F16, out, i - first, x, stream);    continue;
+    end_bf16:      store_chunk(ANYDIM_BF16, out, i - first, x, stream);
+    // clang-format on
   }
 }

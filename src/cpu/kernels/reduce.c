@@ -9,7 +9,7 @@
 // Four chains hide the latency of an addition.
 enum { CHAINS = 4, STRIDE = CHAINS * VEC_LANES };
 
-// The last `count` elements of a row, fewer than a vector, and then -inf.
+// `count` elements, at most a vector, and then -inf.
 INLINE vec load_tail(const float *x, int64_t count) {
   return vec_select(vec_lane_numbers() < (int)count, vec_load_first(x, (int)count), vec_splat(-INFINITY));
 }
@@ -29,24 +29,26 @@ static float row_largest(const float *x, int64_t width) {
 // out = exp(x - largest). Returns their sum, taken in blocks so that no chain of additions is long. A NaN that
 // row_largest has dropped comes back here.
 static float row_exponentials(float *out, const float *x, int64_t width, float largest, upcoming_row next) {
-  enum { BLOCK = 64 * VEC_LANES };
+  enum { BLOCK = 64 * STRIDE };
   // A row that is all -inf would give -inf - -inf, which is NaN. Shifting by 0 keeps its weights at 0.
   const float shift = largest == -INFINITY ? 0.0f : largest;
-  const int64_t whole = round_down(width, VEC_LANES);
+  const int64_t whole = round_down(width, STRIDE);
   vec total = vec_zero();
   for (int64_t first = 0; first < whole; first += BLOCK) {
     vec sum = vec_zero();
-    for (int64_t j = first; j < min_i64(first + BLOCK, whole); j += VEC_LANES) {
-      prefetch_element(next, j);
-      const vec e = vec_exp_nonpositive(vec_load(x + j) - shift);
-      vec_store(out + j, e);
-      sum += e;
+    for (int64_t j = first; j < min_i64(first + BLOCK, whole); j += STRIDE) {
+      vec e[CHAINS];
+      UNROLL for (int k = 0; k < STRIDE; k += LINE_ELEMENTS / 2) prefetch_element(next, j + k);
+      UNROLL for (int k = 0; k < CHAINS; k++) e[k] = vec_exp_nonpositive(vec_load(x + j + k * VEC_LANES) - shift);
+      UNROLL for (int k = 0; k < CHAINS; k++) vec_store(out + j + k * VEC_LANES, e[k]);
+      sum += (e[0] + e[1]) + (e[2] + e[3]);
     }
     total += sum;
   }
-  if (whole < width) {
-    const vec e = vec_exp_nonpositive(load_tail(x + whole, width - whole) - shift);
-    vec_store_first(out + whole, e, (int)(width - whole));
+  for (int64_t j = whole; j < width; j += VEC_LANES) {
+    const int count = (int)min_i64(width - j, VEC_LANES);
+    const vec e = vec_exp_nonpositive(load_tail(x + j, count) - shift);
+    vec_store_first(out + j, e, count);
     total += e;
   }
   return vec_sum(total);
@@ -59,35 +61,58 @@ static void row_divide(float *x, int64_t width, float sum) {
   if (j < width) vec_store_first(x + j, vec_load_first(x + j, (int)(width - j)) * scale, (int)(width - j));
 }
 
-// Leaves the exponentials in `to`.
-static void measure_rows(const ad_softmax_block *block, f32_rows to, ad_exp_sum *sums) {
-  const f32_rows x = rows_to_read(block->scratch, &block->x, block->rows, block->columns);
-  for (int64_t i = 0; i < block->rows; i++) sums[i].largest = row_largest(row_of(x, i), block->columns);
-  for (int64_t i = 0; i < block->rows; i++)
-    sums[i].sum = row_exponentials(row_of(to, i), row_of(x, i), block->columns, sums[i].largest,
-                                   upcoming(&block->x, block->rows + i));
-}
-
-static void softmax(const ad_softmax_block *block) {
-  ad_exp_sum sums[MAX_GROUP_ROWS];
-  const f32_rows out = rows_to_write(block->scratch, &block->out, block->columns);
-  measure_rows(block, out, sums);
-  for (int64_t i = 0; i < block->rows; i++) row_divide(row_of(out, i), block->columns, sums[i].sum);
-  finish_writing(&block->out, out, block->rows, block->columns);
-}
-
-static void measure_piece(const ad_softmax_block *block, ad_exp_sum *sums) {
-  measure_rows(block, (f32_rows){block->scratch, block->columns}, sums);
-}
-
-static void finish_piece(const ad_softmax_block *block, const ad_exp_sum *sums) {
-  const f32_rows x = rows_to_read(block->scratch, &block->x, block->rows, block->columns);
-  const f32_rows out = rows_to_write(block->scratch, &block->out, block->columns);
-  for (int64_t i = 0; i < block->rows; i++) {
-    row_exponentials(row_of(out, i), row_of(x, i), block->columns, sums[i].largest, upcoming(&block->x, i));
-    row_divide(row_of(out, i), block->columns, sums[i].sum);
+static void softmax_along(const ad_softmax_block *block) {
+  const int64_t rows = block->rows, columns = block->columns;
+  const f32_rows x = rows_to_read(block->scratch, &block->x, rows, columns);
+  const f32_rows out = block->pass == AD_MEASURE_PIECE ? (f32_rows){block->scratch, columns}
+                                                       : rows_to_write(block->scratch, &block->out, columns);
+  ad_exp_sum own[MAX_GROUP_ROWS], *sums = block->pass == AD_WHOLE_ROWS ? own : block->sums;
+  const bool measuring = block->pass != AD_FINISH_PIECE;
+  for (int64_t i = 0; i < rows && measuring; i++) sums[i].largest = row_largest(row_of(x, i), columns);
+  for (int64_t i = 0; i < rows; i++) {
+    const float sum =
+        row_exponentials(row_of(out, i), row_of(x, i), columns, sums[i].largest, upcoming(&block->x, rows + i));
+    if (measuring) sums[i].sum = sum;
   }
-  finish_writing(&block->out, out, block->rows, block->columns);
+  if (block->pass == AD_MEASURE_PIECE) return;
+  for (int64_t i = 0; i < rows; i++) row_divide(row_of(out, i), columns, sums[i].sum);
+  finish_writing(&block->out, out, rows, columns);
+}
+
+static ad_view turned(const ad_view *view) {
+  return (ad_view){view->data, view->dtype, view->column_stride, view->row_stride};
+}
+
+// The same steps, with a row in each lane. Column j is staged as line j of the scratch area.
+static void softmax_across(const ad_softmax_block *block) {
+  const int64_t rows = block->rows, columns = block->columns, vectors = divide_up(rows, VEC_LANES);
+  const bool measuring = block->pass != AD_FINISH_PIECE;
+  vec *const first = (vec *)block->scratch, *const end = first + columns * vectors;
+  for (vec *line = first; line < end; line += vectors) line[vectors - 1] = vec_zero();
+  const ad_view x = turned(&block->x), out = turned(&block->out);
+  load_block(block->scratch, vectors * VEC_LANES, &x, columns, rows);
+
+  vec largest[AD_MAX_SOFTMAX_ROWS / VEC_LANES], sums[AD_MAX_SOFTMAX_ROWS / VEC_LANES] = {0};
+  for (int64_t k = 0; k < vectors; k++) largest[k] = vec_splat(-INFINITY);
+  for (const vec *line = first; line < end && measuring; line += vectors)
+    for (int64_t k = 0; k < vectors; k++) largest[k] = vec_max(largest[k], line[k]);
+  for (int64_t i = 0; i < rows && !measuring; i++) largest[i / VEC_LANES][i % VEC_LANES] = block->sums[i].largest;
+  for (vec *line = first; line < end; line += vectors) {
+    for (int64_t k = 0; k < vectors; k++) {
+      line[k] = vec_exp_nonpositive(line[k] - vec_keep(largest[k] != -INFINITY, largest[k]));
+      sums[k] += line[k];
+    }
+  }
+  if (block->pass == AD_MEASURE_PIECE) {
+    for (int64_t i = 0; i < rows; i++)
+      block->sums[i] = (ad_exp_sum){largest[i / VEC_LANES][i % VEC_LANES], sums[i / VEC_LANES][i % VEC_LANES]};
+    return;
+  }
+  for (int64_t i = 0; i < rows && !measuring; i++) sums[i / VEC_LANES][i % VEC_LANES] = block->sums[i].sum;
+  for (int64_t k = 0; k < vectors; k++) sums[k] = vec_keep(sums[k] != 0.0f, 1.0f / sums[k]);
+  for (vec *line = first; line < end; line += vectors)
+    for (int64_t k = 0; k < vectors; k++) line[k] *= sums[k];
+  store_block(&out, block->scratch, vectors * VEC_LANES, columns, rows);
 }
 
 static float row_sum(const float *x, int64_t width) {
@@ -113,6 +138,9 @@ static void sum_along(const ad_view *x, int64_t rows, int64_t columns, const ad_
   store_row(out->dtype, out->data, out->row_stride, sums, rows);
 }
 
+// A sum across takes 4 terms at a time, of as many rows as make 16 KB.
+enum { TOGETHER = 4, STRIP = 1024 };
+
 // sums += the `count` rows of `terms`. `sums` has room for a whole last vector.
 INLINE void add_rows(float *sums, f32_rows terms, int count, int64_t width) {
   int64_t j = 0;
@@ -128,14 +156,13 @@ INLINE void add_rows(float *sums, f32_rows terms, int count, int64_t width) {
 }
 
 static void sum_across(const ad_view *x, int64_t rows, int64_t columns, const ad_view *out) {
-  enum { TOGETHER = 4, STRIP = 1024 };
   _Alignas(AD_CACHE_LINE_BYTES) float scratch[TOGETHER * STRIP], sums[AD_MAX_SUMS];
   memset(sums, 0, (size_t)round_up(rows, VEC_LANES) * sizeof *sums);
-  const ad_view turned = {x->data, x->dtype, x->column_stride, x->row_stride};
+  const ad_view by_term = turned(x);
   for (int64_t term = 0, count; term < columns; term += count) {
     count = columns - term >= TOGETHER ? TOGETHER : 1;
     for (int64_t first = 0; first < rows; first += STRIP) {
-      const ad_view strip = view_from(&turned, term, first);
+      const ad_view strip = view_from(&by_term, term, first);
       const int64_t width = min_i64(STRIP, rows - first);
       const f32_rows terms = rows_to_read(scratch, &strip, count, width);
       if (count == TOGETHER)
@@ -147,4 +174,4 @@ static void sum_across(const ad_view *x, int64_t rows, int64_t columns, const ad
   store_row(out->dtype, out->data, out->row_stride, sums, rows);
 }
 
-const ad_reduce_loops PER_ISA(ad_reduce_loops) = {softmax, measure_piece, finish_piece, sum_along, sum_across};
+const ad_reduce_loops PER_ISA(ad_reduce_loops) = {softmax_along, softmax_across, sum_along, sum_across};

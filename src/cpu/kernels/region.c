@@ -1,5 +1,5 @@
-// Cuts a block into tiles and shows each to the interpreter as one dense row of f32. What is so already is used where
-// it lies. Any other dtype or layout is staged in L1, and short rows are thereby packed end to end.
+// Cuts a block into tiles and shows each to the interpreter as one dense row. What is so already is used where it lies.
+// Any other layout is staged in L1, and short rows are thereby packed end to end.
 #include "cpu/kernels/region.h"
 
 #include "base/sizes.h"
@@ -19,7 +19,7 @@ typedef struct {
 
 typedef struct {
   const ad_region_block *block;
-  slot slots[AD_SLOT_COUNT];
+  bound_program bound;
   stage stages[AD_MAX_INPUTS];
   _Alignas(AD_CACHE_LINE_BYTES) float result[TILE];
   float constants[AD_MAX_CONSTANTS][CHUNK];
@@ -33,24 +33,31 @@ static void fill_chunk(float *chunk, float value) {
 static void start(machine *m, const ad_region_block *block) {
   const ad_program *program = block->program;
   m->block = block;
+  m->bound.program = program;
   for (int i = 0; i < program->input_count; i++) m->stages[i].source = NULL;
   for (int i = 0; i < program->constant_count; i++) {
     fill_chunk(m->constants[i], program->constants[i]);
-    m->slots[AD_FIRST_CONSTANT + i] = (slot){m->constants[i], 0};
+    m->bound.slots[AD_FIRST_CONSTANT + i] = (slot){m->constants[i], 0};
   }
-  for (int i = 0; i < program->temporary_count; i++) m->slots[AD_FIRST_TEMPORARY + i] = (slot){m->temporaries[i], 0};
+  for (int i = 0; i < program->temporary_count; i++)
+    m->bound.slots[AD_FIRST_TEMPORARY + i] = (slot){m->temporaries[i], 0};
 }
 
 static bool is_used_in_place(const ad_view *view, int64_t rows, int64_t columns) {
-  return view->dtype == ANYDIM_F32 && view_is_flat(view, rows, columns) && rows * columns >= CHUNK;
+  return view_is_flat(view, rows, columns) && rows * columns >= CHUNK;
 }
 
 static bool is_one_value(const ad_view *view, int64_t rows) {
   return view->column_stride == 0 && (rows == 1 || view->row_stride == 0);
 }
 
-static slot present(const ad_view *input, int64_t rows, int64_t columns, stage *to) {
-  if (is_used_in_place(input, rows, columns)) return (slot){input->data, -1};
+static slot present(const ad_view *input, int64_t rows, int64_t columns, stage *to, bound_program *bound) {
+  if (is_used_in_place(input, rows, columns)) {
+    if (input->dtype == ANYDIM_F32) return (slot){input->data, -1};
+    to->source = NULL;
+    bound->narrow_inputs[bound->narrow_count++] = (narrow_input){input->data, input->dtype, to->values};
+    return (slot){to->values, 0};
+  }
   const bool one_value = is_one_value(input, rows);
   if (to->source != input->data || to->rows != rows || to->columns != columns) {
     if (one_value) {
@@ -67,40 +74,41 @@ static slot present(const ad_view *input, int64_t rows, int64_t columns, stage *
 }
 
 // A ragged end is covered by a chunk that overlaps the one before. It is computed first, since `out` may be an input.
-static void compute(const machine *m, int64_t count, float *out) {
-  const ad_program *program = m->block->program;
+static void compute(const bound_program *bound, int64_t count, void *out, anydim_dtype dtype) {
   const int64_t whole = round_down(count, CHUNK);
   float last[CHUNK];
-  if (whole < count) interpret(program, m->slots, count - CHUNK, CHUNK, last, false);
-  interpret(program, m->slots, 0, whole, out, false);
-  if (whole < count) memcpy(out + count - CHUNK, last, sizeof last);
+  if (whole < count) interpret(bound, count - CHUNK, CHUNK, last, ANYDIM_F32, false);
+  interpret(bound, 0, whole, out, dtype, false);
+  for (int k = 0; k < CHUNK && whole < count; k += VEC_LANES)
+    vec_store_as(dtype, out, count - CHUNK + k, vec_load(last + k));
 }
 
 // Only whole cache lines bypass the caches. Ordinary chunks, which overlap them, cover the ends.
-static void compute_streaming(const machine *m, int64_t count, float *out) {
-  const ad_program *program = m->block->program;
-  const int64_t first = (int64_t)(-(uintptr_t)out % AD_CACHE_LINE_BYTES / sizeof *out);
-  const int64_t whole = round_down(count - first, CHUNK);
-  if (first > 0) interpret(program, m->slots, 0, CHUNK, out, false);
-  interpret(program, m->slots, first, whole, out + first, true);
-  if (first + whole < count) interpret(program, m->slots, count - CHUNK, CHUNK, out + count - CHUNK, false);
+static void compute_streaming(const bound_program *bound, int64_t count, char *out, anydim_dtype dtype) {
+  const int64_t bytes = dtype_bytes(dtype), first = elements_to_line(out, dtype);
+  const int64_t whole = round_down(count - first, CHUNK), last = count - CHUNK;
+  if (first > 0) interpret(bound, 0, CHUNK, out, dtype, false);
+  interpret(bound, first, whole, out + first * bytes, dtype, true);
+  if (first + whole < count) interpret(bound, last, CHUNK, out + last * bytes, dtype, false);
 }
 
 static void run_tile(machine *m, int64_t row, int64_t column, int64_t rows, int64_t columns) {
   const ad_region_block *block = m->block;
+  bound_program *bound = &m->bound;
+  bound->narrow_count = 0;
   for (int i = 0; i < block->program->input_count; i++) {
     const ad_view input = view_from(&block->inputs[i], row, column);
-    m->slots[i] = present(&input, rows, columns, &m->stages[i]);
+    bound->slots[i] = present(&input, rows, columns, &m->stages[i], bound);
   }
   const ad_view out = view_from(&block->out, row, column);
   const int64_t count = rows * columns;
   if (!is_used_in_place(&out, rows, columns)) {
-    compute(m, max_i64(count, CHUNK), m->result);
+    compute(bound, max_i64(count, CHUNK), m->result, ANYDIM_F32);
     store_block(&out, m->result, columns, rows, columns);
   } else if (block->stream && count >= TILE) {
-    compute_streaming(m, count, out.data);
+    compute_streaming(bound, count, out.data, out.dtype);
   } else {
-    compute(m, count, out.data);
+    compute(bound, count, out.data, out.dtype);
   }
 }
 

@@ -23,10 +23,11 @@ INLINE uvec vec_load_u16(const uint16_t *from) {
   return (uvec)_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)from));
 }
 
-INLINE void vec_store_u16(uint16_t *to, uvec x) {
-  const __m128i low = _mm256_castsi256_si128((__m256i)x), high = _mm256_extracti128_si256((__m256i)x, 1);
-  _mm_storeu_si128((void *)to, _mm_packus_epi32(low, high));
+INLINE __m128i narrow_to_u16(uvec x) {
+  return _mm_packus_epi32(_mm256_castsi256_si128((__m256i)x), _mm256_extracti128_si256((__m256i)x, 1));
 }
+
+INLINE void vec_store_u16(uint16_t *to, uvec x) { _mm_storeu_si128((void *)to, narrow_to_u16(x)); }
 
 INLINE vec vec_load_f16(const uint16_t *from) { return _mm256_cvtph_ps(_mm_loadu_si128((const void *)from)); }
 
@@ -55,6 +56,11 @@ INLINE void vec_store_first(float *to, vec x, int count) {
 
 INLINE void vec_stream(void *to, vec x) { _mm256_stream_ps(to, x); }
 INLINE void vec_stream_fence(void) { _mm_sfence(); }
+INLINE void vec_stream_u16(uint16_t *to, uvec x) { _mm_stream_si128((void *)to, narrow_to_u16(x)); }
+
+INLINE void vec_stream_f16(uint16_t *to, vec x) {
+  _mm_stream_si128((void *)to, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+}
 
 INLINE void vec_transpose(vec rows[VEC_LANES]) {
   vec pairs[8], quads[8];

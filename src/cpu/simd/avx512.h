@@ -39,6 +39,11 @@ INLINE void vec_store_first(float *to, vec x, int count) { _mm512_mask_storeu_ps
 
 INLINE void vec_stream(void *to, vec x) { _mm512_stream_ps(to, x); }
 INLINE void vec_stream_fence(void) { _mm_sfence(); }
+INLINE void vec_stream_u16(uint16_t *to, uvec x) { _mm256_stream_si256((void *)to, _mm512_cvtepi32_epi16((__m512i)x)); }
+
+INLINE void vec_stream_f16(uint16_t *to, vec x) {
+  _mm256_stream_si256((void *)to, _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+}
 
 // The even, and the odd, 128-bit quarters of `a` and then of `b`.
 INLINE vec even_quarters(vec a, vec b) { return _mm512_shuffle_f32x4(a, b, 0x88); }

@@ -60,6 +60,10 @@ INLINE void vec_store_first(float *to, vec x, int count) {
 INLINE void vec_stream(void *to, vec x) { memcpy(to, &x, sizeof x); }
 INLINE void vec_stream_fence(void) {}
 
+/// Likewise, to an address aligned to half a vector.
+INLINE void vec_stream_u16(uint16_t *to, uvec x) { vec_store_u16(to, x); }
+INLINE void vec_stream_f16(uint16_t *to, vec x) { vec_store_f16(to, x); }
+
 /// Lane j of rows[i] changes places with lane i of rows[j].
 INLINE void vec_transpose(vec rows[VEC_LANES]) {
   const vec a = rows[0], b = rows[1], c = rows[2], d = rows[3];

@@ -42,6 +42,8 @@ INLINE void vec_store_first(float *to, vec x, int count) {
 
 // Arm's cores notice a run of whole-line stores by themselves, and stop reading the lines first.
 INLINE void vec_stream(void *to, vec x) { memcpy(to, &x, sizeof x); }
+INLINE void vec_stream_u16(uint16_t *to, uvec x) { vec_store_u16(to, x); }
+INLINE void vec_stream_f16(uint16_t *to, vec x) { vec_store_f16(to, x); }
 INLINE void vec_stream_fence(void) {}
 
 INLINE void vec_transpose(vec rows[VEC_LANES]) {

@@ -41,10 +41,12 @@ INLINE void vec_store(float *to, vec x) {
 INLINE vec vec_load_bf16(const uint16_t *from) { return (vec)(vec_load_u16(from) << 16); }
 
 /// Rounds as bf16_from_f32 does.
-INLINE void vec_store_bf16(uint16_t *to, vec x) {
+INLINE uvec vec_round_to_bf16(vec x) {
   const uvec bits = (uvec)x, rounded = bits + 0x7fff + (bits >> 16 & 1);
-  vec_store_u16(to, (uvec)vec_select(x != x, (vec)(bits | 0x400000), (vec)rounded) >> 16);
+  return (uvec)vec_select(x != x, (vec)(bits | 0x400000), (vec)rounded) >> 16;
 }
+
+INLINE void vec_store_bf16(uint16_t *to, vec x) { vec_store_u16(to, vec_round_to_bf16(x)); }
 
 /// Elements index.. of `data`, as load_element reads them. Give a constant dtype in an inner loop.
 INLINE vec vec_load_as(anydim_dtype dtype, const void *data, int64_t index) {
@@ -61,6 +63,14 @@ INLINE void vec_store_as(anydim_dtype dtype, void *data, int64_t index, vec x) {
   case ANYDIM_F16: vec_store_f16((uint16_t *)data + index, x); break;
   case ANYDIM_BF16: vec_store_bf16((uint16_t *)data + index, x); break;
   default: vec_store((float *)data + index, x); break;
+  }
+}
+
+INLINE void vec_stream_as(anydim_dtype dtype, void *data, int64_t index, vec x) {
+  switch (dtype) {
+  case ANYDIM_F16: vec_stream_f16((uint16_t *)data + index, x); break;
+  case ANYDIM_BF16: vec_stream_u16((uint16_t *)data + index, vec_round_to_bf16(x)); break;
+  default: vec_stream((float *)data + index, x); break;
   }
 }
 
