@@ -38,3 +38,17 @@ void ad_nest_loops(ad_loop_nest *nest, const anydim_tensor *const *tensors, int 
   }
   while (nest->count < 2) nest->loops[nest->count++] = (ad_loop){.size = 1};
 }
+
+bool ad_nest_find_transposed_loop(ad_loop_nest *nest, int tensor_count) {
+  for (int t = 1; t < tensor_count; t++) {
+    if (llabs(nest->loops[0].strides[t]) <= 1) continue;
+    for (int i = 1; i < nest->count; i++) {
+      if (nest->loops[i].strides[t] != 1) continue;
+      const ad_loop rows = nest->loops[i];
+      nest->loops[i] = nest->loops[1];
+      nest->loops[1] = rows;
+      return true;
+    }
+  }
+  return false;
+}

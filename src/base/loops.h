@@ -21,6 +21,9 @@ typedef struct {
 /// one stride. The shape is that of tensors[0]. A tensor that was left out gets strides of 0.
 void ad_nest_loops(ad_loop_nest *nest, const anydim_tensor *const *tensors, int tensor_count, int skipped_axis);
 
+/// If a tensor strides along the innermost loop and is dense along another, moves that one next to it, and says so.
+bool ad_nest_find_transposed_loop(ad_loop_nest *nest, int tensor_count);
+
 /// The iterations that the loops from `first_loop` outwards make together.
 static inline int64_t nest_iterations(const ad_loop_nest *nest, int first_loop) {
   int64_t iterations = 1;

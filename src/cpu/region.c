@@ -21,21 +21,6 @@ typedef struct {
   ad_loop_nest nest; // Columns, rows, and the loops that count planes. Its tensors are the output and then the inputs.
 } job;
 
-// If some tensor is dense along another loop than the innermost, makes that loop the rows.
-static bool find_transposed_loop(ad_loop_nest *nest, int tensor_count) {
-  for (int t = 1; t < tensor_count; t++) {
-    if (llabs(nest->loops[0].strides[t]) <= 1) continue;
-    for (int i = 1; i < nest->count; i++) {
-      if (nest->loops[i].strides[t] != 1) continue;
-      const ad_loop rows = nest->loops[i];
-      nest->loops[i] = nest->loops[1];
-      nest->loops[1] = rows;
-      return true;
-    }
-  }
-  return false;
-}
-
 static int64_t cut_into_tasks(const anydim_context *context, job *work, bool transposed) {
   const int64_t columns = work->nest.loops[0].size, rows = work->nest.loops[1].size;
   const int64_t planes = work->planes, target = task_elements(context, columns * rows * planes);
@@ -81,7 +66,7 @@ static void run_region(const anydim_context *context, const ad_region *region) {
   for (int t = 1; t < tensor_count; t++) tensors[t] = &region->inputs[t - 1];
   job work;
   ad_nest_loops(&work.nest, tensors, tensor_count, AD_NO_AXIS);
-  const bool transposed = find_transposed_loop(&work.nest, tensor_count);
+  const bool transposed = ad_nest_find_transposed_loop(&work.nest, tensor_count);
   const ad_loop *columns = &work.nest.loops[0], *rows = &work.nest.loops[1];
   ad_region_block *block = &work.first_plane;
   int64_t bytes = 0;

@@ -39,16 +39,6 @@ static int64_t cut_into_tasks(const anydim_context *context, job *work, bool acr
   return work->tasks_across * divide_up(walk->rows, work->task_rows);
 }
 
-// Dense f32, shaped as x but for a place for each piece along the axis, which is outermost.
-static anydim_tensor partial_sums(const ad_reduction *problem, const job *work, ad_arena *arena) {
-  anydim_tensor sums = problem->x;
-  sums.shape[problem->axis] = 1;
-  sums = anydim_tensor_dense(ad_arena_floats(arena, work->pieces * work->walk.rows), ANYDIM_F32, sums.rank, sums.shape);
-  sums.shape[problem->axis] = work->pieces;
-  sums.strides[problem->axis] = work->walk.rows;
-  return sums;
-}
-
 int ad_cpu_run_sum(const anydim_context *context, const ad_reduction *problem, ad_arena *arena, bool run) {
   anydim_tensor x = problem->x;
   if (tensor_elements(&x) == 0) x.data = problem->out.data; // Never read, but offsets may not be added to NULL.
@@ -62,7 +52,7 @@ int ad_cpu_run_sum(const anydim_context *context, const ad_reduction *problem, a
 
   ad_reduction rest = *problem;
   if (work.pieces > 1) {
-    rest.x = partial_sums(problem, &work, arena);
+    rest.x = partial_sums(problem, work.pieces, arena);
     work.walk.tensors[OUT] = &rest.x;
     walk_rows(&work.walk, 2);
   }

@@ -3,6 +3,8 @@
 
 #include "base/status.h"
 #include "gpu/device.h"
+#include "gpu/region.h"
+#include "gpu/rows.h"
 
 extern const ad_gpu_code ad_cuda_code;
 extern const ad_kernel ad_gpu_attention_kernels[], ad_gpu_attention_backward_kernels[];
@@ -162,10 +164,10 @@ const ad_backend ad_cuda_backend = {
             [AD_GEMM] = NULL,
             [AD_GEMM_PACK] = NULL,
 
-            [AD_REGION] = NULL,
-            [AD_SOFTMAX] = NULL,
-            [AD_SUM] = NULL,
-            [AD_NORM] = NULL,
-            [AD_NORM_BACKWARD] = NULL,
+            [AD_REGION] = ad_gpu_region,
+            [AD_SOFTMAX] = ad_gpu_softmax,
+            [AD_SUM] = ad_gpu_sum,
+            [AD_NORM] = ad_gpu_norm,
+            [AD_NORM_BACKWARD] = ad_gpu_norm_backward,
         },
 };

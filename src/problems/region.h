@@ -31,7 +31,8 @@ typedef enum {
   AD_OP_NEGATE, ///< x = -x, and so on
   AD_OP_ABS,
   AD_OP_RELU,
-  AD_OP_SQRT,
+
+  AD_OP_SQRT, ///< From here on, each takes many operations.
   AD_OP_RSQRT,
   AD_OP_EXP,
   AD_OP_LOG,

@@ -1,0 +1,103 @@
+// A thread's part in the crew that works on a row: its elements, and combining a value with the others'.
+#ifndef AD_GPU_KERNELS_CREWS_H
+#define AD_GPU_KERNELS_CREWS_H
+
+#include "gpu/kernels/quads.h"
+#include "gpu/rows.h"
+#include "gpu/tile/tile.h"
+
+#define FOR_HELD(i) UNROLL for (int i = 0; i < ROW_THREAD_ELEMENTS; i++)
+
+typedef struct {
+  const ad_gpu_crews *crews;
+  int member;  ///< In the crew.
+  int64_t row; ///< A crew past the last row has no elements, but takes part in all else.
+} crew_member;
+
+/// The crews of `block` take consecutive rows.
+DEVICE crew_member join_crew(const ad_gpu_crews *crews, int64_t block) {
+  const unsigned thread = (unsigned)thread_index(), size = (unsigned)crews->crew_size,
+                 spacing = (unsigned)crews->spacing;
+  const unsigned crew = spacing > 1 ? thread % spacing : thread / size;
+  const crew_member self = {crews, (int)(thread / spacing % size), block * (ROW_THREADS / size) + crew};
+  return self;
+}
+
+/// The columns that a thread holds in one load of its row.
+typedef struct {
+  int64_t first;
+  int step, quad_step;
+  int counts[ROW_QUADS];
+} holding;
+
+DEVICE holding hold(crew_member self, int64_t load) {
+  const ad_gpu_crews *crews = self.crews;
+  const int64_t start = load * crews->crew_size * ROW_THREAD_ELEMENTS;
+  holding held = {start + (crews->interleaved ? self.member : self.member * QUAD),
+                  crews->interleaved ? crews->crew_size : 1,
+                  crews->crew_size * QUAD,
+                  {0}};
+  const int left = self.row < crews->shape.rows ? (int)clamp_i64(crews->shape.columns - held.first, 0, 1 << 20) : 0;
+  FOR_HELD(i) held.counts[i / QUAD] += i / QUAD * held.quad_step + i % QUAD * held.step < left;
+  return held;
+}
+
+DEVICE bool is_held(const holding *held, int i) { return i % QUAD < held->counts[i / QUAD]; }
+
+DEVICE quad_addresses locate_held(const holding *held, const ad_gpu_operand *operand, char *row) {
+  quad_addresses at = {operand->dtype, held->step * operand->column_bytes, {0}, {0}};
+  UNROLL for (int q = 0; q < ROW_QUADS; q++) {
+    at.first[q] = row + (held->first + q * held->quad_step) * operand->column_bytes;
+    at.counts[q] = held->counts[q];
+  }
+  return at;
+}
+
+/// `row` is the address of a row of the operand. Elements that are not held are 0.
+DEVICE void load_held(const holding *held, const ad_gpu_operand *operand, char *row, float x[ROW_THREAD_ELEMENTS]) {
+  const quad_addresses at = locate_held(held, operand, row);
+  load_quads(&at, ROW_QUADS, x);
+}
+
+DEVICE void store_held(const holding *held, const ad_gpu_operand *operand, char *row,
+                       const float x[ROW_THREAD_ELEMENTS]) {
+  const quad_addresses at = locate_held(held, operand, row);
+  store_quads(&at, ROW_QUADS, x);
+}
+
+DEVICE char *own_row(crew_member self, const ad_gpu_operand *operand) {
+  return row_address(&self.crews->shape, operand, self.row);
+}
+
+DEVICE float sum_held(const float x[ROW_THREAD_ELEMENTS]) {
+  float sums[QUAD] = {0};
+  FOR_HELD(i) sums[i % QUAD] += x[i];
+  return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+}
+
+typedef enum { BY_SUM, BY_MAX } combining;
+
+DEVICE float combine(combining by, float a, float b) { return by == BY_SUM ? a + b : fmaxf(a, b); }
+
+/// Combines each of up to 4 values over the crew, in a fixed order, and gives every member the same bits. All of the
+/// block must call it.
+DEVICE void combine_over_crew(crew_member self, combining by, float values[], int count) {
+  const int spacing = self.crews->spacing, span = spacing * self.crews->crew_size;
+  NO_UNROLL for (int step = spacing; step < span && step < WARP_LANES; step *= 2) {
+    UNROLL for (int i = 0; i < count; i++) values[i] = combine(by, values[i], warp_shuffle_xor(values[i], step));
+  }
+  const int step = spacing > WARP_LANES ? spacing : WARP_LANES;
+  if (span <= step) return;
+  float *shared = (float *)shared_memory();
+  UNROLL for (int i = 0; i < count; i++) shared_store_float(shared + i * ROW_THREADS + thread_index(), values[i]);
+  block_barrier();
+  const int first = thread_index() & ~(span - step);
+  UNROLL for (int i = 0; i < count; i++) {
+    values[i] = shared_load_float(shared + i * ROW_THREADS + first);
+    for (int other = first + step; other < first + span; other += step)
+      values[i] = combine(by, values[i], shared_load_float(shared + i * ROW_THREADS + other));
+  }
+  block_barrier();
+}
+
+#endif

@@ -1,0 +1,33 @@
+// Running a region over a finished tile of a product.
+#ifndef AD_GPU_KERNELS_EPILOGUE_H
+#define AD_GPU_KERNELS_EPILOGUE_H
+
+#include "gpu/kernels/interpreter.h"
+#include "gpu/tile/staging.h"
+
+/// Replaces the first `rows` rows of a tile of f32 by the formula's values. The tile's first element is the output's
+/// (`row`, `column`), with rows as ad_gpu_epilogue counts them. The team must meet at a barrier before and after. This
+/// is much code: call it from one place in a kernel.
+DEVICE void apply_epilogue(const ad_gpu_formula *formula, shared_tile tile, int rows, int64_t row, int64_t column,
+                           team threads) {
+  const int row_quads = tile.columns / QUAD;
+  NO_UNROLL for (int first = threads.member; first < rows * row_quads; first += REGION_QUADS * threads.size) {
+    own_quads own;
+    char *in_tile[REGION_QUADS];
+    float product[OWN_ELEMENTS], x[OWN_ELEMENTS];
+    own.step = 1;
+    UNROLL for (int q = 0; q < REGION_QUADS; q++) {
+      // A thread that has no second quad takes its first twice.
+      const unsigned quad = (unsigned)(first + q * threads.size < rows * row_quads ? first + q * threads.size : first);
+      const int r = (int)(quad / (unsigned)row_quads), c = (int)(quad % (unsigned)row_quads) * QUAD;
+      own.places[q] = place_quad(&formula->shape, row + r, column + c, 1);
+      in_tile[q] = tile_address(tile, r, c);
+      const bits128 bits = shared_load_128(in_tile[q]);
+      UNROLL for (int k = 0; k < QUAD; k++) product[q * QUAD + k] = float_of_bits(bits.words[k]);
+    }
+    interpret(formula, &own, product, x);
+    UNROLL for (int q = 0; q < REGION_QUADS; q++) shared_store_128(in_tile[q], quad_bits(x + q * QUAD));
+  }
+}
+
+#endif
