@@ -1,7 +1,9 @@
 // What tests can ask of the stand-in driver, beyond CUDA's own interface.
 //
-// It also reads two environment variables. ANYDIM_EMULATOR_LOG names a file that gets "kernel blocks" for each launch,
-// and ANYDIM_EMULATOR_COUNT=1 prints, at exit, the memory traffic of each line of each kernel.
+// It also reads the environment:
+//   ANYDIM_EMULATOR_CARD=a100, h100 or rtx3090   gives it that card's architecture, multiprocessors and shared memory
+//   ANYDIM_EMULATOR_COUNT=1                      prints, at exit, the memory traffic of each line of each kernel
+//   ANYDIM_EMULATOR_LOG=FILE                     appends "kernel blocks" to the file for each launch
 #ifndef TESTS_EMULATOR_EMULATOR_H
 #define TESTS_EMULATOR_EMULATOR_H
 

@@ -1,8 +1,6 @@
 // The fixture and helpers of the tests on the emulator.
 #include "support.h"
 
-#include <stdlib.h>
-
 #include "reference/random.h"
 
 static emu_settings default_settings;
@@ -40,15 +38,41 @@ void *to_device(anydim_context *context, const void *host, size_t bytes) {
   return device;
 }
 
-anydim_tensor random_on_device(anydim_context *context, anydim_dtype dtype, int rank, const int64_t *shape) {
+static size_t dense_bytes(anydim_dtype dtype, int rank, const int64_t *shape) {
   size_t bytes = anydim_dtype_bytes(dtype);
   for (int axis = 0; axis < rank; axis++) bytes *= (size_t)shape[axis];
-  const anydim_tensor host = anydim_tensor_dense(calloc(bytes, 1), dtype, rank, shape);
-  assert_non_null(host.data);
+  return bytes;
+}
+
+anydim_tensor random_on_device(anydim_context *context, anydim_dtype dtype, int rank, const int64_t *shape) {
+  const size_t bytes = dense_bytes(dtype, rank, shape);
+  const anydim_tensor host = anydim_tensor_dense(test_calloc(bytes, 1), dtype, rank, shape);
   ref_fill_normal(&host, allocation_count, 0, 1);
   void *device = to_device(context, host.data, bytes);
-  free(host.data);
+  test_free(host.data);
   return anydim_tensor_dense(device, dtype, rank, shape);
+}
+
+anydim_attention_args attention_on_device(anydim_context *context, anydim_dtype dtype, int64_t queries, int64_t keys,
+                                          int64_t dim) {
+  const int64_t query_shape[] = {1, 2, queries, dim}, key_shape[] = {1, 2, keys, dim};
+  anydim_attention_args args = ANYDIM_ATTENTION_ARGS_INIT;
+  args.q = random_on_device(context, dtype, 4, query_shape);
+  args.k = random_on_device(context, dtype, 4, key_shape);
+  args.v = random_on_device(context, dtype, 4, key_shape);
+  args.out = random_on_device(context, dtype, 4, query_shape);
+  args.lse = random_on_device(context, ANYDIM_F32, 3, query_shape);
+  return args;
+}
+
+uint64_t digest_on_device(anydim_context *context, const anydim_tensor *tensor) {
+  const size_t bytes = dense_bytes(tensor->dtype, tensor->rank, tensor->shape);
+  unsigned char *host = test_malloc(bytes);
+  assert_ok(anydim_copy(context, host, tensor->data, bytes));
+  uint64_t digest = 0;
+  for (size_t i = 0; i < bytes; i++) digest = (digest ^ host[i]) * 0x100000001b3;
+  test_free(host);
+  return digest;
 }
 
 CUresult run_kernel(test_launch launch, void *arguments, size_t argument_bytes) {

@@ -22,6 +22,13 @@ void *to_device(anydim_context *context, const void *host, size_t bytes);
 /// A dense tensor there, of standard normal values.
 anydim_tensor random_on_device(anydim_context *context, anydim_dtype dtype, int rank, const int64_t *shape);
 
+/// Attention of 2 heads, with random inputs and an lse.
+anydim_attention_args attention_on_device(anydim_context *context, anydim_dtype dtype, int64_t queries, int64_t keys,
+                                          int64_t dim);
+
+/// The hash of a dense tensor's bytes, once the context's work is done.
+uint64_t digest_on_device(anydim_context *context, const anydim_tensor *tensor);
+
 typedef struct {
   const char *file, *name; ///< "planted" for kernels/planted.cu.
   unsigned blocks, threads, shared_bytes;

@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "driver/driver.h"
 
@@ -48,8 +49,26 @@ emu_controls anydim_emulator = {
     .live_objects = count_live_objects,
 };
 
+static void choose_card(const char *name) {
+  static const struct {
+    const char *name;
+    int capability, multiprocessors, shared_bytes;
+  } cards[] = {{"a100", 80, 108, 163 << 10}, {"h100", 90, 132, 227 << 10}, {"rtx3090", 86, 82, 99 << 10}};
+  emu_settings *settings = &anydim_emulator.settings;
+  for (size_t i = 0; i < sizeof cards / sizeof *cards; i++) {
+    if (strcmp(name, cards[i].name) != 0) continue;
+    settings->capability = cards[i].capability;
+    settings->multiprocessors = cards[i].multiprocessors;
+    settings->shared_bytes = cards[i].shared_bytes;
+    return;
+  }
+  fprintf(stderr, "ANYDIM_EMULATOR_CARD is \"%s\", and must be a100, h100 or rtx3090\n", name);
+  settings->device_count = 0;
+}
+
 __attribute__((constructor)) static void read_environment(void) {
-  const char *count = getenv("ANYDIM_EMULATOR_COUNT");
+  const char *card = getenv("ANYDIM_EMULATOR_CARD"), *count = getenv("ANYDIM_EMULATOR_COUNT");
+  if (card && card[0]) choose_card(card);
   if (!count || count[0] != '1') return;
   anydim_emulator.settings.counting = true;
   atexit(emu_print_traffic);
