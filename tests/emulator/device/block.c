@@ -77,7 +77,7 @@ static void start_thread(emu_block *block, int index, bool backwards) {
   thread->rbp = NULL;
   thread->next = lane == last_lane ? &block->scheduler : thread + (backwards ? -1 : 1);
   thread->warp = &block->warps[index / EMU_WARP_LANES];
-  thread->warp->voting = false;
+  thread->warp->voting = thread->warp->has_multiplied = false;
   thread->block = block;
   thread->index = index;
   thread->lane = lane;
@@ -90,7 +90,7 @@ static bool run_warp(emu_block *block, int first, bool backwards) {
   emu_warp *warp = lanes->warp;
   for (;;) {
     emu_switch(&block->scheduler, backwards ? &lanes[EMU_WARP_LANES - 1] : lanes);
-    if (block->watched) emu_count_warp();
+    if (block->watched) emu_count_warp(warp);
     if (block->fault.kind) return false;
     const emu_stop stop = warp->stops[0];
     uint8_t differences = 0;

@@ -28,6 +28,11 @@ typedef struct {
   float offered[EMU_WARP_LANES], shuffled[EMU_WARP_LANES];
   uint8_t stops[EMU_WARP_LANES];
   bool voting, vote;
+
+  // For counting: whether the warp has reached an mma, and its bank conflicts since the latest.
+  bool has_multiplied;
+  int64_t recent_conflicts;
+  emu_traffic *recent_culprit;
 } emu_warp;
 
 typedef struct {
@@ -124,7 +129,7 @@ void emu_finish_copies(int pending_groups);
 // Counting traffic: accesses are noted lane by lane, and added up each time that their warp stops.
 
 void emu_note_access(emu_access access, uintptr_t address, int bytes, const char *site);
-void emu_count_warp(void);
+void emu_count_warp(emu_warp *warp);
 
 // Telling ThreadSanitizer what each thread touches and what orders them. Without it these do nothing.
 

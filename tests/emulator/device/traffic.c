@@ -97,15 +97,23 @@ static void count_conflicts(const instruction *in, emu_traffic *total) {
   }
 }
 
-void emu_count_warp(void) {
+void emu_count_warp(emu_warp *warp) {
   for (line *l = busy_lines; l; l = l->next_busy) {
+    const int64_t earlier_conflicts = l->total.conflicts;
     for (int i = 0; i < l->count; i++)
       (l->access & EMU_GLOBAL ? count_sectors : count_conflicts)(&l->instructions[i], &l->total);
+    if (l->total.conflicts > earlier_conflicts) warp->recent_culprit = &l->total;
+    warp->recent_conflicts += l->total.conflicts - earlier_conflicts;
     l->total.instructions += l->count;
     l->count = 0;
     memset(l->made, 0, sizeof l->made);
   }
   busy_lines = NULL;
+
+  if (warp->stops[0] != EMU_MMA_F16 && warp->stops[0] != EMU_MMA_BF16) return;
+  if (warp->has_multiplied && warp->recent_conflicts) warp->recent_culprit->main_loop_conflicts += warp->recent_conflicts;
+  warp->has_multiplied = true;
+  warp->recent_conflicts = 0;
 }
 
 emu_traffic emu_sum_traffic(const char *prefix, unsigned accesses) {
@@ -116,6 +124,7 @@ emu_traffic emu_sum_traffic(const char *prefix, unsigned accesses) {
     sum.bytes += l->total.bytes;
     sum.sectors += l->total.sectors;
     sum.conflicts += l->total.conflicts;
+    sum.main_loop_conflicts += l->total.main_loop_conflicts;
   }
   return sum;
 }
@@ -130,7 +139,7 @@ void emu_print_traffic(void) {
       fprintf(stderr, "%-32s %-24s %-12s %9" PRId64 " instructions, ", kernel->name, strrchr(l->site, '/') + 1,
               names[__builtin_ctz(l->access)], t->instructions);
       if (l->access & EMU_SHARED) {
-        fprintf(stderr, "%" PRId64 " bank conflicts\n", t->conflicts);
+        fprintf(stderr, "%" PRId64 " bank conflicts%s\n", t->conflicts, t->main_loop_conflicts ? ", in the main loop" : "");
       } else {
         fprintf(stderr, "%" PRId64 " sectors, %.1f%% used\n", t->sectors,
                 t->sectors ? 100.0 * (double)t->bytes / (double)(t->sectors * SECTOR_BYTES) : 100.0);

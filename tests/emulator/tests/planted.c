@@ -162,6 +162,8 @@ static void bank_conflicts_are_counted(void **state) {
   const emu_traffic loads = count(*state, UNPADDED_ROWS, EMU_MATRIX_LOAD);
   assert_int_equal(loads.instructions, BLOCKS * 4 * 4 * K / PLANTED_STEP);
   assert_int_equal(loads.conflicts, loads.instructions * 4 * 3);
+  // All but the two loads that come before each warp's first mma.
+  assert_int_equal(loads.main_loop_conflicts, (loads.instructions - BLOCKS * 4 * 2) * 4 * 3);
 }
 
 static void sectors_are_counted(void **state) {

@@ -3,8 +3,8 @@
 #ifndef AD_GPU_TILE_PTX_H
 #define AD_GPU_TILE_PTX_H
 
+#include <emmintrin.h>
 #include <float.h>
-#include <immintrin.h>
 #include <math.h>
 #include <string.h>
 
@@ -153,10 +153,17 @@ DEVICE float float_of_bits(uint32_t bits) {
   return x;
 }
 
-DEVICE float widen_f16(uint16_t half) { return _mm_cvtss_f32(_mm_cvtph_ps(_mm_cvtsi32_si128(half))); }
+// The header that has intrinsics for these two would double the time that a kernel takes to compile.
+DEVICE float widen_f16(uint16_t half) {
+  __m128 x;
+  __asm__("vcvtph2ps %1, %0" : "=x"(x) : "x"(_mm_cvtsi32_si128(half)));
+  return _mm_cvtss_f32(x);
+}
 
 DEVICE uint32_t pack_f16(float low, float high) {
-  return (uint32_t)_mm_cvtsi128_si32(_mm_cvtps_ph(_mm_setr_ps(low, high, 0, 0), _MM_FROUND_TO_NEAREST_INT));
+  __m128i halves;
+  __asm__("vcvtps2ph $0, %1, %0" : "=x"(halves) : "x"(_mm_setr_ps(low, high, 0, 0)));
+  return (uint32_t)_mm_cvtsi128_si32(halves);
 }
 
 DEVICE uint32_t emu_round_to_bf16(float x) {
