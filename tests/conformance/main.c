@@ -2,7 +2,9 @@
 // cross-compiled under an emulator.
 //
 // Each case is checked against the oracle on each instruction set, and then repeated with other thread counts and with
-// the unreadable page at the other end of every buffer. The repeats must give the same bits.
+// the unreadable page at the other end of every buffer. The repeats must give the same bits. On the emulated GPU, the
+// repeat runs blocks, warps and lanes in reverse, with each buffer starting where its end is aligned.
+#include <dlfcn.h>
 #include <getopt.h>
 #include <signal.h>
 #include <stdio.h>
@@ -10,6 +12,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "emulator/emulator.h"
 #include "support/guarded.h"
 #include "support/pools.h"
 
@@ -56,6 +59,14 @@ static void name_crashed_case(int signal_number) {
   raise(signal_number);
 }
 
+static void set_up_emulator(bool is_repeat) {
+  void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+  if (!driver) return;
+  emu_controls *emulator = dlsym(driver, "anydim_emulator");
+  if (emulator) emulator->settings.backwards = emulator->settings.tight_allocations = is_repeat;
+  dlclose(driver);
+}
+
 // `where` holds the flags that repeat the case.
 static outcome check_case(anydim_context *context, const char *where, const conf_table *table, int index,
                           const settings *s) {
@@ -66,6 +77,7 @@ static outcome check_case(anydim_context *context, const char *where, const conf
       anydim_context_set_threads(context, way->threads);
       anydim_context_set_parallel_for(context, way->parallel_for, NULL);
     }
+    if (s->gpu) set_up_emulator(way != s->variants);
     const conf_result result = conf_run_case(context, table, index, &way->options);
     if (way == s->variants) first = result;
     if (result.skipped) {

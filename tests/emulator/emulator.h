@@ -44,9 +44,9 @@ typedef enum {
 /// Sums over the instructions of whole warps.
 typedef struct {
   int64_t instructions;
-  int64_t bytes;     ///< Global: the distinct bytes that each instruction asked for.
-  int64_t sectors;   ///< Global: the 32-byte sectors that hold those.
-  int64_t conflicts; ///< Shared: the further passes that each took because lanes met in a bank.
+  int64_t bytes;               ///< Global: the distinct bytes that each instruction asked for.
+  int64_t sectors;             ///< Global: the 32-byte sectors that hold those.
+  int64_t conflicts;           ///< Shared: the further passes that each took because lanes met in a bank.
   int64_t main_loop_conflicts; ///< Those of them that came between a warp's first mma and its last.
 } emu_traffic;
 

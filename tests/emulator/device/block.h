@@ -60,7 +60,8 @@ typedef struct emu_block {
   _Alignas(128) char shared[EMU_MAX_SHARED_BYTES];
   emu_launch launch;
   int index;
-  bool watched; ///< Accesses go to emu_watch.
+  bool watched;                  ///< Accesses are being counted, or checked for races.
+  size_t unwatched_shared_bytes; ///< Then 0, and otherwise its shared memory's whole 16-byte chunks.
   emu_fault fault;
   emu_thread scheduler, threads[EMU_MAX_THREADS];
   emu_warp warps[EMU_MAX_THREADS / EMU_WARP_LANES];
@@ -101,26 +102,20 @@ void emu_serve_warp(emu_warp *warp, emu_stop stop);
 
 // Memory. `site` is the file and line that makes the access.
 
-void emu_refuse_access(emu_access access, uintptr_t address, int bytes, int alignment, const char *site);
-void emu_watch(emu_access access, uintptr_t address, char *host, int bytes, const char *site);
+/// Checks an access, shows it to whatever is watching, and gives the host's address for it.
+char *emu_reach_slowly(emu_access access, uintptr_t address, int bytes, int alignment, const char *site)
+    __attribute__((cold));
 
-/// Checks an access, and gives the host's address for it.
-static inline char *emu_reach(emu_access access, const void *pointer, int bytes, int alignment, const char *site) {
+/// The same, for an access that is aligned to its width. The usual case takes two comparisons.
+static inline char *emu_reach(emu_access access, const void *pointer, int bytes, const char *site) {
   emu_block *block = emu_running->block;
-  const uintptr_t address = (uintptr_t)pointer, shared_offset = address - EMU_SHARED_BASE;
-  const size_t shared_bytes = (size_t)block->launch.shared_bytes;
-  char *host = NULL;
-  if (access & EMU_GLOBAL) {
-    host = emu_host_address(address, (size_t)bytes);
-  } else if (shared_offset < shared_bytes && shared_offset + (size_t)bytes <= shared_bytes) {
-    host = block->shared + shared_offset;
+  const uintptr_t address = (uintptr_t)pointer, offset = address - EMU_SHARED_BASE;
+  if (address % (unsigned)bytes == 0) {
+    if (access & EMU_SHARED && offset < block->unwatched_shared_bytes) return block->shared + offset;
+    char *host = access & EMU_GLOBAL && !block->watched ? emu_host_address(address, (size_t)bytes) : NULL;
+    if (host) return host;
   }
-  if (!host || address % (unsigned)alignment) {
-    emu_refuse_access(access, address, bytes, alignment, site);
-    __builtin_unreachable();
-  }
-  if (block->watched) emu_watch(access, address, host, bytes, site);
-  return host;
+  return emu_reach_slowly(access, address, bytes, bytes, site);
 }
 
 void emu_start_copy(void *to, const void *from, int bytes, int from_bytes, const char *site);

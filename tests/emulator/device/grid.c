@@ -51,6 +51,7 @@ emu_fault emu_run(const emu_launch *launch) {
   for (int i = 0; i < count; i++) {
     workers[i].launch = *launch;
     workers[i].watched = watched;
+    workers[i].unwatched_shared_bytes = watched ? 0 : (size_t)launch->shared_bytes / 16 * 16;
     workers[i].fault.kind = EMU_NO_FAULT;
   }
   blocks_taken = 0;

@@ -1,4 +1,5 @@
 // The card's memory: allocations, faults, and asynchronous copies.
+#include <emmintrin.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -39,9 +40,11 @@ bool emu_free(uintptr_t address) {
   return true;
 }
 
-void emu_refuse_access(emu_access access, uintptr_t address, int bytes, int alignment, const char *site) {
+static bool is_write(emu_access access) { return access & (EMU_GLOBAL_STORE | EMU_SHARED_STORE | EMU_ASYNC_STORE); }
+
+static void refuse_access(emu_access access, uintptr_t address, int bytes, int alignment, const char *site) {
   const emu_allocation *allocation = emu_allocation_near(address);
-  const char *verb = access & (EMU_GLOBAL_STORE | EMU_SHARED_STORE | EMU_ASYNC_STORE) ? "writes" : "reads";
+  const char *verb = is_write(access) ? "writes" : "reads";
   if (address % (unsigned)alignment) {
     emu_raise(EMU_MISALIGNED_ADDRESS, "%s %s at %#" PRIxPTR ", which is not aligned to %d bytes", site, verb, address,
               alignment);
@@ -57,36 +60,50 @@ void emu_refuse_access(emu_access access, uintptr_t address, int bytes, int alig
   }
 }
 
-void emu_watch(emu_access access, uintptr_t address, char *host, int bytes, const char *site) {
+char *emu_reach_slowly(emu_access access, uintptr_t address, int bytes, int alignment, const char *site) {
+  emu_block *block = emu_running->block;
+  const size_t offset = address - EMU_SHARED_BASE, shared_bytes = (size_t)block->launch.shared_bytes;
+  const bool is_in_shared = offset < shared_bytes && offset + (size_t)bytes <= shared_bytes;
+  char *host = access & EMU_GLOBAL ? emu_host_address(address, (size_t)bytes)
+               : is_in_shared      ? block->shared + offset
+                                   : NULL;
+  // A copy of no bytes reads nothing. It is still counted, to keep its lane's instructions in step with the others'.
+  if ((bytes && !host) || address % (unsigned)alignment) refuse_access(access, address, bytes, alignment, site);
   if (anydim_emulator.settings.counting) emu_note_access(access, address, bytes, site);
-  const bool writes = access & (EMU_GLOBAL_STORE | EMU_SHARED_STORE | EMU_ASYNC_STORE);
-  emu_report_access(host, bytes, writes, __builtin_return_address(0));
+  if (bytes) emu_report_access(host, bytes, is_write(access), __builtin_return_address(0));
+  return host;
+}
+
+// Nothing here may become a call to libc, which ThreadSanitizer would take for an access by the host.
+static void write_whole(char *to, const void *from, int bytes) {
+  if (bytes == 16) {
+    _mm_storeu_si128((__m128i *)to, _mm_loadu_si128(from));
+  } else {
+    memcpy(to, from, 4);
+  }
 }
 
 // A card may write the target at any time from the start of a copy to the wait for it. So the target is spoilt at the
 // first of those moments, and filled at the last.
 void emu_start_copy(void *to, const void *from, int bytes, int from_bytes, const char *site) {
+  static const int32_t spoilt[4] = {-1, -1, -1, -1};
   emu_thread *self = emu_running;
   if (from_bytes < 0 || from_bytes > bytes)
     emu_raise(EMU_ILLEGAL_INSTRUCTION, "%s copies %d bytes into %d", site, from_bytes, bytes);
   if (self->copy_count == EMU_MAX_COPIES)
     emu_raise(EMU_ILLEGAL_INSTRUCTION, "%s has more copies under way than the emulator's %d", site, EMU_MAX_COPIES);
-  if ((uintptr_t)from & (unsigned)(bytes - 1)) emu_refuse_access(EMU_ASYNC_LOAD, (uintptr_t)from, bytes, bytes, site);
-  const char *source = from_bytes ? emu_reach(EMU_ASYNC_LOAD, from, from_bytes, 1, site) : NULL;
-  // A copy of nothing is counted too, to keep this lane's instructions in step with the others'.
-  if (!from_bytes && anydim_emulator.settings.counting) emu_note_access(EMU_ASYNC_LOAD, (uintptr_t)from, 0, site);
-  char *target = emu_reach(EMU_ASYNC_STORE, to, bytes, bytes, site);
-  for (int i = 0; i < bytes / 4; i++) ((volatile uint32_t *)target)[i] = UINT32_MAX;
+  const char *source = from_bytes == bytes ? emu_reach(EMU_ASYNC_LOAD, from, bytes, site)
+                                           : emu_reach_slowly(EMU_ASYNC_LOAD, (uintptr_t)from, from_bytes, bytes, site);
+  char *target = emu_reach(EMU_ASYNC_STORE, to, bytes, site);
+  write_whole(target, spoilt, bytes);
   self->copies[self->copy_count++] = (emu_copy){target, source, bytes, from_bytes, self->copy_group};
 }
 
-// Volatile keeps these loops from becoming calls to libc, which ThreadSanitizer would take for the host's accesses.
 static void deliver(const emu_copy *copy) {
-  if (copy->from_bytes == 16) {
-    memcpy(copy->to, copy->from, 16);
-  } else {
-    for (int i = 0; i < copy->bytes; i++) ((volatile char *)copy->to)[i] = i < copy->from_bytes ? copy->from[i] : 0;
-  }
+  static const char zeros[16];
+  write_whole(copy->to, copy->from_bytes == copy->bytes ? copy->from : zeros, copy->bytes);
+  if (copy->from_bytes == copy->bytes) return;
+  for (int i = 0; i < copy->from_bytes; i++) ((volatile char *)copy->to)[i] = copy->from[i];
 }
 
 void emu_finish_copies(int pending_groups) {

@@ -111,7 +111,8 @@ void emu_count_warp(emu_warp *warp) {
   busy_lines = NULL;
 
   if (warp->stops[0] != EMU_MMA_F16 && warp->stops[0] != EMU_MMA_BF16) return;
-  if (warp->has_multiplied && warp->recent_conflicts) warp->recent_culprit->main_loop_conflicts += warp->recent_conflicts;
+  if (warp->has_multiplied && warp->recent_conflicts)
+    warp->recent_culprit->main_loop_conflicts += warp->recent_conflicts;
   warp->has_multiplied = true;
   warp->recent_conflicts = 0;
 }
@@ -139,7 +140,8 @@ void emu_print_traffic(void) {
       fprintf(stderr, "%-32s %-24s %-12s %9" PRId64 " instructions, ", kernel->name, strrchr(l->site, '/') + 1,
               names[__builtin_ctz(l->access)], t->instructions);
       if (l->access & EMU_SHARED) {
-        fprintf(stderr, "%" PRId64 " bank conflicts%s\n", t->conflicts, t->main_loop_conflicts ? ", in the main loop" : "");
+        fprintf(stderr, "%" PRId64 " bank conflicts%s\n", t->conflicts,
+                t->main_loop_conflicts ? ", in the main loop" : "");
       } else {
         fprintf(stderr, "%" PRId64 " sectors, %.1f%% used\n", t->sectors,
                 t->sectors ? 100.0 * (double)t->bytes / (double)(t->sectors * SECTOR_BYTES) : 100.0);

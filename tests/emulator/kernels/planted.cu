@@ -17,7 +17,7 @@ DEVICE void start_copies(const planted_args *args, int step) {
   for (int i = thread_index(); i < 4 * ROWS; i += PLANTED_THREADS) {
     // Eight neighbouring lanes take rows that are four apart, which lie in different banks.
     const int slot = i / 4, tidy_row = slot / 8 * 8 + slot % 2 * 4 + slot % 8 / 2;
-    const int row = args->bug == SCATTERED_LOADS ? i % ROWS : tidy_row;
+    const int row = args->bug == SCATTERED_LOADS ? i % ROWS : args->bug == UNPADDED_ROWS ? slot : tidy_row;
     const int chunk = args->bug == SCATTERED_LOADS ? i / ROWS : i % 4;
     const uint16_t *from = row < PLANTED_ROWS ? args->a + (block_index() * PLANTED_ROWS + row) * args->k
                                               : args->b + (row - PLANTED_ROWS) * args->k;

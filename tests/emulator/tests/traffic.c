@@ -11,7 +11,8 @@ static void check_traffic(anydim_context *context, int64_t dim) {
   const emu_traffic shared = anydim_emulator.traffic("", EMU_SHARED);
   const emu_traffic loads = anydim_emulator.traffic("", EMU_GLOBAL_READS);
   const double used = (double)loads.bytes / (32.0 * (double)loads.sectors);
-  print_message("dim %d: %.1f%% of sectors used, %lld bank conflicts in main loops and %lld in all\n", (int)dim, 100 * used, (long long)shared.main_loop_conflicts, (long long)shared.conflicts);
+  print_message("dim %d: %.1f%% of sectors used, %lld bank conflicts in main loops and %lld in all\n", (int)dim,
+                100 * used, (long long)shared.main_loop_conflicts, (long long)shared.conflicts);
   if (shared.main_loop_conflicts > 0 || used < 0.9) anydim_emulator.print_traffic();
   assert_true(anydim_emulator.traffic("", EMU_MATRIX_LOAD).instructions > 0);
   assert_int_equal(shared.main_loop_conflicts, 0);

@@ -67,11 +67,11 @@ DEVICE bool warp_any(bool condition) {
 #define EMU_DEFINE_ACCESS(bits, type)                                                                                  \
   DEVICE type emu_load_##bits(emu_access access, const char *site, const void *from) {                                 \
     type x;                                                                                                            \
-    memcpy(&x, emu_reach(access, from, sizeof x, sizeof x, site), sizeof x);                                           \
+    memcpy(&x, emu_reach(access, from, sizeof x, site), sizeof x);                                                     \
     return x;                                                                                                          \
   }                                                                                                                    \
   DEVICE void emu_store_##bits(emu_access access, const char *site, void *to, type x) {                                \
-    memcpy(emu_reach(access, to, sizeof x, sizeof x, site), &x, sizeof x);                                             \
+    memcpy(emu_reach(access, to, sizeof x, site), &x, sizeof x);                                                       \
   }
 
 EMU_DEFINE_ACCESS(8, uint8_t)
@@ -111,7 +111,7 @@ DEVICE void async_wait(int pending) { emu_finish_copies(pending); }
 // Tensor cores. What each lane holds is written out in device/warp.c.
 
 DEVICE void emu_load_matrices(emu_stop stop, uint32_t to[4], const void *row, const char *site) {
-  emu_running->warp->rows[emu_running->lane] = emu_reach(EMU_MATRIX_LOAD, row, 16, 16, site);
+  emu_running->warp->rows[emu_running->lane] = emu_reach(EMU_MATRIX_LOAD, row, 16, site);
   emu_stop_for(stop);
   const emu_warp *warp = emu_running->warp;
   const int lane = emu_running->lane;
