@@ -231,13 +231,14 @@ static void add_point(builder *build, const selection *chosen, const measured_ca
   const bool has_interval = is_drawable(y.low, made->log_y) && is_drawable(y.high, made->log_y);
   // Series of one implementation (ops, runs, devices) have ceilings of their own, which one line cannot show.
   const bool has_ceiling = made->shown->ceiling && json_object_size(chosen->by_series.varying) == 0;
+  const double ceiling = has_ceiling ? made->shown->ceiling(&own->roofline) : NAN;
   made->points[made->point_count++] = (figure_point){
       .panel = (size_t)panel,
       .series = (size_t)series,
       .x = x,
       .y = has_interval ? y : (estimate){y.value, y.value, y.value},
-      .ceiling = has_ceiling ? made->shown->ceiling(&own->roofline) : NAN,
-      .ceiling_gbs = own->roofline.ceiling_gbs,
+      .ceiling = is_drawable(ceiling, true) ? ceiling : NAN,
+      .ceiling_gbs = is_drawable(own->roofline.ceiling_gbs, true) ? own->roofline.ceiling_gbs : NAN,
       .cliff_loss = loss_along(build, own->cliff),
       .step_loss = loss_along(build, own->step),
   };

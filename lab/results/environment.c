@@ -145,7 +145,7 @@ static void add_leaf(text_buffer *text, const json_t *value) {
 }
 
 // Jansson limits the depth of what it parses, and so of this recursion.
-static void flatten_into(json_t *flat, const char *prefix, const json_t *object) { // NOLINT(misc-no-recursion)
+static void flatten_into(json_t *flat, const char *prefix, const json_t *object) {
   const char *name;
   json_t *value;
   json_object_foreach ((json_t *)object, name, value) {
