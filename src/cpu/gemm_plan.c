@@ -163,8 +163,11 @@ static block_size fit_stream(ad_gemm_plan *plan) {
 static block_size fit_tiles(ad_gemm_plan *plan) {
   enum { MAX_DEPTH = 1024, MAX_COLUMNS = 1024, MAX_KEPT_SUMS = 1 << 19 };
   const int64_t b_floats = clamp_i64(l2_floats(plan) / 2, 1 << 15, 1 << 18);
-  // A deep step goes over the sums less often, and a wide one over a, which matters more when a has to be copied.
-  const int64_t least_depth = view_has_f32_rows(&plan->a) ? 512 : 256;
+  // A deep step goes over the sums less often, and a wide one over a, which matters more when a has to be copied or
+  // does not stay in L3.
+  const bool a_stays =
+      saturating_multiply(plan->m, plan->k) <= plan->context->caches.l3_bytes / (int64_t)sizeof(float) / 2;
+  const int64_t least_depth = view_has_f32_rows(&plan->a) && a_stays ? 512 : 256;
   plan->step_depth = even_pieces(plan->part_depth, clamp_i64(b_floats / plan->n, least_depth, MAX_DEPTH), 16);
   // Transposing a takes whole vectors of rows, and an epilogue takes thousands of elements to repay its call.
   const bool wide_bands = plan->a.column_stride != 1 || plan->problem->epilogue;
