@@ -45,14 +45,17 @@ typedef struct {
   _Alignas(AD_CACHE_LINE_BYTES) _Atomic int64_t next;
 } queue;
 
-static void drain(void *shared, int thread) {
-  queue *work = shared;
+// Runs tasks from the queue, which holds those from `first` on.
+static void drain(queue *work, int64_t first, int thread) {
   for (;;) {
-    const int64_t task = atomic_fetch_add_explicit(&work->next, 1, memory_order_relaxed);
+    const int64_t task = first + atomic_fetch_add_explicit(&work->next, 1, memory_order_relaxed);
     if (task >= work->tasks) return;
     work->run(work->data, task, thread);
   }
 }
+
+// The caller's pool may run its indices in any order, so only the queue can keep the tasks in theirs.
+static void drain_all(void *work, int thread) { drain(work, 0, thread); }
 
 void ad_parallel_for(const ad_pool *pool, int64_t tasks, ad_task *run, void *data) {
   const int threads = ad_pool_threads(pool, tasks);
@@ -62,13 +65,20 @@ void ad_parallel_for(const ad_pool *pool, int64_t tasks, ad_task *run, void *dat
   }
   queue work = {.run = run, .data = data, .tasks = tasks};
   if (pool->parallel_for) {
-    pool->parallel_for(pool->user_data, threads, drain, &work);
+    pool->parallel_for(pool->user_data, threads, drain_all, &work);
     return;
   }
 #ifdef _OPENMP
   // Always the whole team: libgomp ends the threads that a smaller team leaves out, and starts them again later.
 #pragma omp parallel num_threads(pool->threads)
-  if (omp_get_thread_num() < threads) drain(&work, omp_get_thread_num());
+  {
+    // Thread i starts with task i, so that from one call to the next it finds that task's data in its own cache.
+    const int team = (int)min_i64(threads, omp_get_num_threads()), thread = omp_get_thread_num();
+    if (thread < team) {
+      run(data, thread, thread);
+      drain(&work, team, thread);
+    }
+  }
 #endif
 }
 

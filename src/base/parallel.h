@@ -17,7 +17,7 @@ int ad_pool_threads(const ad_pool *pool, int64_t tasks);
 typedef void ad_task(void *data, int64_t task, int thread);
 
 /// Runs tasks 0..tasks-1, handing them out in that order as threads fall free. A single task runs on the calling
-/// thread at no cost. A task may wait for an earlier one, which has always begun, but never for a later one.
+/// thread at no cost. A task may wait for an earlier one, which has a thread by then, but never for a later one.
 void ad_parallel_for(const ad_pool *pool, int64_t tasks, ad_task *run, void *data);
 
 /// Waits until an earlier task has raised `progress` to `goal` or more.
