@@ -89,7 +89,7 @@ meter *meter_create(const meter_options *options) {
                                  {.seconds = 1, .warmup = 1, .iterations = METER_ROUNDS}};
     self->fields[i].origin = &self->rows[i];
   }
-  self->plan = (run_plan){options->settings, self->rows, WORKLOAD_COUNT, NULL};
+  self->plan = (run_plan){options->settings, self->rows, .experiment_count = WORKLOAD_COUNT};
   self->checked = add_implementations(self) ? runner_create(&self->plan) : NULL;
   if (self->checked) return self;
   meter_destroy(self);

@@ -62,7 +62,7 @@ def kernels_in(events: list[Any]) -> Iterator[str]:
 def counted(device_type: str) -> Iterator[Counts]:
     """Fills the counts on leaving. Kernels count only inside `record_function(CALL_MARKER)`; memory, throughout."""
     counts = Counts()
-    profiler: Any = torch.autograd.profiler.profile(profile_memory=True, record_shapes=True)  # type: ignore[no-untyped-call]
+    profiler: Any = torch.autograd.profiler.profile(profile_memory=True, record_shapes=True)
     with profiler:
         yield counts
     held = 0

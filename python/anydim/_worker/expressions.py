@@ -35,7 +35,7 @@ FUNCTIONS: dict[str, Callable[..., torch.Tensor]] = {
     "relu": partial(torch.clamp_min, min=0),
     "gelu": torch.nn.functional.gelu,
     "gelu_tanh": partial(torch.nn.functional.gelu, approximate="tanh"),
-    "silu": torch._C._nn.silu,  # type: ignore[attr-defined]
+    "silu": torch._C._nn.silu,
 }
 
 
