@@ -39,8 +39,10 @@ json_t *reduction_apply(const reduction *self, const operation *op) {
   if (op->token_axis) {
     halve(values, op->token_axis, self->token_halvings);
     for (size_t i = 0; i < COUNT_OF(PRODUCT_AXES); i++) {
-      const int64_t size = case_integer(values, PRODUCT_AXES[i]);
-      if (size > self->cuts[i]) json_object_set_new(values, PRODUCT_AXES[i], json_integer(size - self->cuts[i]));
+      // A value of --vary may be far smaller than the size that the cut was chosen for.
+      const int64_t size = case_integer(values, PRODUCT_AXES[i]), most = (size / CUT_UNIT - 1) * CUT_UNIT;
+      const int64_t cut = self->cuts[i] < most ? self->cuts[i] : most;
+      if (cut > 0) json_object_set_new(values, PRODUCT_AXES[i], json_integer(size - cut));
     }
     return values;
   }

@@ -158,6 +158,7 @@ bool survey_plan(survey *self, const model *whole, scenario setting, unsigned ph
       continue;
     }
     next->scaled = allocate(next->operations.count, sizeof(reduction));
+    next->alternatives = allocate(1, sizeof(alternative));
     self->pass_count++;
     if (!vary) add_all_nearby_sizes(next, whole);
   }

@@ -90,10 +90,9 @@ CONFIGS = {
 }
 
 # Every default of a family is taken when it is nested and gives only its type.
-for family in (
-    "gpt2 gpt_neox falcon llama mistral mixtral qwen2 qwen3 qwen2_moe qwen3_moe phi phi3 gemma gemma2 gemma3_text "
-    "gpt_oss deepseek_v3"
-).split():
+DECODERS = """gpt2 gpt_neox falcon llama mistral mixtral qwen2 qwen3 qwen2_moe qwen3_moe phi phi3 gemma gemma2
+              gemma3_text gpt_oss deepseek_v3"""
+for family in DECODERS.split():
     CONFIGS[f"{family} by default"] = config(
         "llava",
         "LlavaForConditionalGeneration",
