@@ -175,7 +175,7 @@ static const alternative *next_key(const search *searches, const json_t *results
 }
 
 json_t *advice_find(const survey *plan, meter *gauge) {
-  search searches[PHASE_COUNT];
+  search searches[PHASE_COUNT] = {0};
   json_t *results = json_array();
   for (size_t p = 0; p < plan->pass_count; p++) {
     const pass *at = &plan->passes[p];
