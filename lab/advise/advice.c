@@ -150,10 +150,10 @@ static json_t *compare_impls(const search *self) {
 }
 
 // The first alternative of the key that touches the most time and is not yet advised on; NULL after the last.
-static const alternative *next_key(const search *searches, const json_t *results, size_t *pass_index) {
+static const alternative *next_key(const search *searches, size_t count, const json_t *results, size_t *pass_index) {
   const alternative *found = NULL;
   double most = -1;
-  for (size_t p = 0; p < json_array_size(results); p++) {
+  for (size_t p = 0; p < count; p++) {
     const pass *at = searches[p].at;
     const json_t *result = json_array_get(results, p);
     for (const alternative *size = at->alternatives; size < at->alternatives + at->alternative_count; size++) {
@@ -189,7 +189,7 @@ json_t *advice_find(const survey *plan, meter *gauge) {
     json_array_append_new(results, result);
   }
   size_t p = 0;
-  for (const alternative *first; !plan->varies && (first = next_key(searches, results, &p));)
+  for (const alternative *first; !plan->varies && (first = next_key(searches, plan->pass_count, results, &p));)
     advise_key(&searches[p], first, json_array_get(results, p));
   for (p = 0; p < plan->pass_count; p++) free(searches[p].ms);
   return results;

@@ -80,13 +80,12 @@ meter *meter_create(const meter_options *options) {
   meter *self = allocate(1, sizeof *self);
   *self = (meter){*options, .labels = json_array(), .measured = json_object(), .started_at = clock_seconds()};
   for (size_t i = 0; i < WORKLOAD_COUNT; i++) {
-    self->rows[i] = (experiment){"calibration",
-                                 workload_find(WORKLOAD_NAMES[i]),
-                                 options->device,
-                                 NULL,
-                                 json_array(),
-                                 true,
-                                 {.seconds = 1, .warmup = 1, .iterations = METER_ROUNDS}};
+    self->rows[i] = (experiment){.name = "calibration",
+                                 .work = workload_find(WORKLOAD_NAMES[i]),
+                                 .device = options->device,
+                                 .impls = json_array(),
+                                 .impls_required = true,
+                                 .budget = {.seconds = 1, .warmup = 1, .iterations = METER_ROUNDS}};
     self->fields[i].origin = &self->rows[i];
   }
   self->plan = (run_plan){options->settings, self->rows, .experiment_count = WORKLOAD_COUNT};
