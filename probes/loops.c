@@ -31,19 +31,6 @@ INLINE vec combine(stream_op op, const vec x[3]) {
   }
 }
 
-// Stores a pair of vectors past the caches. In a 16-bit dtype the pair is one vector's worth of bytes.
-INLINE void stream_pair(anydim_dtype dtype, void *out, int64_t at, const vec pair[2]) {
-  if (dtype == ANYDIM_F32) {
-    UNROLL for (int i = 0; i < 2; i++) vec_stream((float *)out + at + (int64_t)i * VEC_LANES, pair[i]);
-    return;
-  }
-  uint16_t narrow[2 * VEC_LANES];
-  UNROLL for (int i = 0; i < 2; i++) vec_store_as(dtype, narrow, (int64_t)i * VEC_LANES, pair[i]);
-  vec bits;
-  memcpy(&bits, narrow, sizeof bits);
-  vec_stream((uint16_t *)out + at, bits);
-}
-
 // Does BLOCK elements from `at`. Gives their lane-wise sum if that is the operation.
 INLINE vec run_block(stream_op op, anydim_dtype dtype, const stream *pass, stream_style style, int64_t at) {
   const int64_t element_bytes = dtype_bytes(dtype);
@@ -55,17 +42,16 @@ INLINE vec run_block(stream_op op, anydim_dtype dtype, const stream *pass, strea
     }
   }
   vec sums[2] = {vec_zero(), vec_zero()};
-  UNROLL for (int first = 0; first < BLOCK; first += 2 * VEC_LANES) {
-    vec pair[2];
-    UNROLL for (int half = 0; half < 2; half++) {
-      const int64_t index = at + first + (int64_t)half * VEC_LANES;
-      vec x[3] = {{0}};
-      UNROLL for (int i = 0; i < stream_input_count(op); i++) x[i] = vec_load_as(dtype, pass->inputs[i], index);
-      pair[half] = combine(op, x);
-      if (op == STREAM_READ) sums[half] = first ? sums[half] + pair[half] : pair[half];
-      if (op != STREAM_READ && !style.skips_caches) vec_store_as(dtype, pass->out, index, pair[half]);
-    }
-    if (op != STREAM_READ && style.skips_caches) stream_pair(dtype, pass->out, at + first, pair);
+  UNROLL for (int n = 0; n < BLOCK / VEC_LANES; n++) {
+    const int64_t index = at + (int64_t)n * VEC_LANES;
+    vec x[3] = {{0}};
+    UNROLL for (int i = 0; i < stream_input_count(op); i++) x[i] = vec_load_as(dtype, pass->inputs[i], index);
+    if (op == STREAM_READ)
+      sums[n % 2] = n < 2 ? x[0] : sums[n % 2] + x[0];
+    else if (style.skips_caches)
+      vec_stream_as(dtype, pass->out, index, combine(op, x));
+    else
+      vec_store_as(dtype, pass->out, index, combine(op, x));
   }
   return sums[0] + sums[1];
 }

@@ -62,11 +62,15 @@ if(ANYDIM_CUDA_FOUND AND avx2 IN_LIST ANYDIM_ISAS)
   add_subdirectory(emulator)
 endif()
 
-# lab/rules.c: cmocka, on the lab's own library.
+# lab/NAME.c: cmocka, on the lab's own library.
 if(TARGET anydim_lab)
-  add_executable(test_lab_rules lab/rules.c)
-  target_link_libraries(test_lab_rules PRIVATE test_support anydim_lab)
-  anydim_add_test(lab.rules test_lab_rules)
+  file(GLOB sources CONFIGURE_DEPENDS lab/*.c)
+  foreach(source IN LISTS sources)
+    get_filename_component(name ${source} NAME_WE)
+    add_executable(test_lab_${name} ${source})
+    target_link_libraries(test_lab_${name} PRIVATE test_support anydim_lab)
+    anydim_add_test(lab.${name} test_lab_${name})
+  endforeach()
 endif()
 
 # The linker puts this test between the static library and the allocator.

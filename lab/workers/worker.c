@@ -10,6 +10,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -133,6 +134,16 @@ static void tie_to_lab(int pipe_end, pid_t group) {
   fcntl(pipe_end, F_SETFL, O_ASYNC);
 }
 
+// Should memory run out after all, the kernel is to kill a worker and spare the lab.
+static void offer_to_oom_killer(pid_t process) {
+  char *path = string_format("/proc/%d/oom_score_adj", (int)process);
+  FILE *file = fopen(path, "we");
+  free(path);
+  if (!file) return;
+  fputs("1000", file);
+  fclose(file);
+}
+
 static bool start_process(worker *self) {
   int channel[2] = {-1, -1}, output[2] = {-1, -1}, lifeline[2] = {-1, -1};
   bool ok = (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, channel) == 0 && pipe2(output, O_CLOEXEC) == 0 &&
@@ -158,6 +169,7 @@ static bool start_process(worker *self) {
                                    .own_group = true};
   ok = ok && process_start(&options, &self->process);
   if (ok) tie_to_lab(given[0].from, self->process);
+  if (ok) offer_to_oom_killer(self->process);
   for (size_t i = 0; i < COUNT_OF(given); i++) close_once(&given[i].from);
   free(argv);
   free(environment);
