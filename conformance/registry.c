@@ -8,6 +8,7 @@ extern const conf_table conf_attention_tiles;
 extern const conf_table conf_gemm;
 extern const conf_table conf_gemm_grouped;
 extern const conf_table conf_expr;
+extern const conf_table conf_operators;
 extern const conf_table conf_softmax;
 extern const conf_table conf_sum;
 extern const conf_table conf_norm;
@@ -20,6 +21,7 @@ const conf_table *const conf_tables[] = {
     &conf_gemm,
     &conf_gemm_grouped,
     &conf_expr,
+    &conf_operators,
     &conf_softmax,
     &conf_sum,
     &conf_norm,

@@ -38,6 +38,12 @@ experiments:
     time: *time
     plots: [{file: chain, x: n, y: bandwidth}]
 
+  norm:
+    workload: norm
+    axes: {rows: 2048, width: [768, 4096]}
+    time: *time
+    plots: [{file: norm, x: width, y: bandwidth}]
+
   bandwidth:
     workload: bandwidth
     axes: {megabytes: [1, 8, 64], op: [read, copy]}

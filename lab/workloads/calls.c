@@ -26,6 +26,12 @@ static anydim_status run_layer_norm_backward(anydim_context *context, const void
   return anydim_layer_norm_backward(context, args);
 }
 
+static anydim_status run_rms_norm(anydim_context *context, const void *args) { return anydim_rms_norm(context, args); }
+
+static anydim_status run_rms_norm_backward(anydim_context *context, const void *args) {
+  return anydim_rms_norm_backward(context, args);
+}
+
 typedef struct group {
   int count;
   const anydim_attention_args *attentions[MAX_GROUPS];
@@ -86,6 +92,19 @@ void program_layer_norm_backward(program *calls, anydim_layer_norm_backward_args
   anydim_call_info info = ANYDIM_CALL_INFO_INIT;
   program_check(calls, anydim_layer_norm_backward_query(program_context(calls), &args, &info));
   program_add(calls, run_layer_norm_backward, program_keep(calls, &args, sizeof args), &info);
+}
+
+void program_rms_norm(program *calls, anydim_rms_norm_args args) {
+  anydim_call_info info = ANYDIM_CALL_INFO_INIT;
+  program_check(calls, anydim_rms_norm_query(program_context(calls), &args, &info));
+  program_add(calls, run_rms_norm, program_keep(calls, &args, sizeof args), &info);
+}
+
+void program_rms_norm_backward(program *calls, anydim_rms_norm_backward_args args) {
+  args.forward = program_keep(calls, args.forward, sizeof *args.forward);
+  anydim_call_info info = ANYDIM_CALL_INFO_INIT;
+  program_check(calls, anydim_rms_norm_backward_query(program_context(calls), &args, &info));
+  program_add(calls, run_rms_norm_backward, program_keep(calls, &args, sizeof args), &info);
 }
 
 typedef struct copy {

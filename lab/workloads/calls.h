@@ -12,6 +12,8 @@ void program_attention_backward(program *calls, anydim_attention_backward_args a
 
 void program_layer_norm(program *calls, anydim_layer_norm_args args);
 void program_layer_norm_backward(program *calls, anydim_layer_norm_backward_args args);
+void program_rms_norm(program *calls, anydim_rms_norm_args args);
+void program_rms_norm_backward(program *calls, anydim_rms_norm_backward_args args);
 
 // Between tensors of one layout, with no gaps. Either may be on the host.
 void program_copy(program *calls, anydim_tensor to, anydim_tensor from);

@@ -60,6 +60,7 @@ def test_torch_is_right_on_every_workload(anydim, torch_python):
         ("gemm", {**gemm, "groups": "2x16+3x7", "pad_to": 16, "padding": "per_call"}),
         ("addmm", gemm),
         ("chain", {"n": 5000, "dtype": ["f32", "bf16"]}),
+        ("norm", {"rows": 9, "width": 107, "kind": ["layer", "rms"], "pass": ["forward", "backward"]}),
         ("fused", {"expr": expressions, "shape": "a=9x20 b=20x30 bias=30 in=20"}),
         ("bandwidth", {"megabytes": 1, "op": ["read", "write", "copy", "triad"]}),
     ]

@@ -83,6 +83,13 @@ def test_fusion_saves_the_kernels_and_memory_that_hand_written_code_does(anydim,
     assert max(records[0]["memory_bytes"], records[2]["memory_bytes"]) < records[1]["memory_bytes"]
 
 
+def test_norms_are_checked_and_move_each_matrix_once(anydim):
+    axes = {"rows": 70, "width": 1100, "kind": ["layer", "rms"], "pass": ["forward", "backward"]}
+    records = measured(anydim, "norm", "anydim", **axes)
+    for record, (matrices, vectors) in zip(records, [(2, 2), (3, 4), (2, 1), (3, 2)], strict=True):
+        assert amount(record, "bandwidth_gbs", 1e9) == 4 * 1100 * (70 * matrices + vectors)
+
+
 def test_fused_takes_any_expression_even_one_that_gives_nan(anydim):
     expressions = ["gelu(a @ b + bias)", "silu(a @ b) * (a @ b)", "log(out) / max(bias, 0)", "bias @ bias"]
     shape = "a=9x20 b=20x1100 bias=1100 out=3x1"

@@ -163,6 +163,17 @@ static int whole_vectors_are_stored_where_asked(void) {
   return 0;
 }
 
+static int streamed_halves_match_stored_ones(void) {
+  for (anydim_dtype dtype = ANYDIM_F16; dtype <= ANYDIM_BF16; dtype++) {
+    _Alignas(sizeof(vec)) uint16_t streamed[3 * VEC_LANES] = {0}, stored[3 * VEC_LANES] = {0};
+    vec_stream_as(dtype, streamed, VEC_LANES, counting_from(1) / 3.0f);
+    vec_stream_fence();
+    vec_store_as(dtype, stored, VEC_LANES, counting_from(1) / 3.0f);
+    EXPECT(memcmp(streamed, stored, sizeof stored) == 0);
+  }
+  return 0;
+}
+
 #define CHECK(function)                                                                                                \
   { #function, function }
 
@@ -172,6 +183,7 @@ static const simd_check rows[] = {
     CHECK(transpose_swaps_rows_and_lanes),       CHECK(sums_put_each_row_in_its_lane),
     CHECK(every_half_and_byte_loads_exactly),    CHECK(halves_are_stored_correctly_rounded),
     CHECK(partial_vectors_touch_nothing_beyond), CHECK(whole_vectors_are_stored_where_asked),
+    CHECK(streamed_halves_match_stored_ones),
 };
 
 const simd_checks PER_ISA(simd_checks) = {rows, sizeof rows / sizeof *rows};

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from . import attention, expressions, products, transformer
+from . import attention, expressions, norms, products, transformer
 from .counting import CALL_MARKER, counted
 from .devices import Cpu
 from .task import Call, RefusalError, Task
@@ -27,6 +27,7 @@ BUILDERS: dict[str, Callable[[Task], Call]] = {
     "bandwidth": products.build_bandwidth,
     "fused": expressions.build_fused,
     "chain": expressions.build_chain,
+    "norm": norms.build,
     "transformer": transformer.build,
 }
 

@@ -34,7 +34,7 @@ static void start(machine *m, const ad_region_block *block) {
   const ad_program *program = block->program;
   m->block = block;
   m->bound.program = program;
-  for (int i = 0; i < program->input_count; i++) m->stages[i].source = NULL;
+  for (int i = 0; i < AD_MAX_INPUTS; i++) m->stages[i].source = NULL;
   for (int i = 0; i < program->constant_count; i++) {
     fill_chunk(m->constants[i], program->constants[i]);
     m->bound.slots[AD_FIRST_CONSTANT + i] = (slot){m->constants[i], 0};
