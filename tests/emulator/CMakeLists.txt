@@ -49,3 +49,13 @@ find_file(ANYDIM_CUDA_STUB libcuda.so HINTS ${ANYDIM_CUDA_HEADERS}/.. PATH_SUFFI
 if(ANYDIM_CUDA_STUB)
   anydim_test_driver(stub_driver ${ANYDIM_CUDA_STUB} "no device" "toolkit's stub")
 endif()
+
+# The conformance tables, through the library's own host code.
+foreach(name IN LISTS tables)
+  anydim_add_test(gpu.${name} conformance --device cuda --once ${name})
+  set_property(TEST gpu.${name} APPEND PROPERTY ENVIRONMENT LD_LIBRARY_PATH=$<TARGET_FILE_DIR:emulator>)
+endforeach()
+
+if(ANYDIM_CUTLASS)
+  add_subdirectory(cute)
+endif()

@@ -1,6 +1,6 @@
 // Which element each lane of a warp holds in each of its values, according to CuTe.
-#ifndef TESTS_GPU_CUTE_LAYOUTS_H
-#define TESTS_GPU_CUTE_LAYOUTS_H
+#ifndef TESTS_EMULATOR_CUTE_LAYOUTS_H
+#define TESTS_EMULATOR_CUTE_LAYOUTS_H
 
 /// c[16 x 8] += a[16 x 16] · b[16 x 8], with the elements numbered m + 16 k, n + 8 k and m + 16 n.
 typedef struct cute_mma {
