@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-SMALL = "--batch 1 --heads 8 --seq 20 --kv-seq 40 --m 40 --n 40 --warmup 0 --iterations 1".split()
+SMALL = ("--batch=1", "--heads=8", "--seq=20", "--kv-seq=40", "--m=40", "--n=40", "--warmup=0", "--iterations=1")
 
 
 def run(*words, **options):
