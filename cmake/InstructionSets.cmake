@@ -8,6 +8,10 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   set(ANYDIM_FLAGS_avx512 ${ANYDIM_FLAGS_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   list(APPEND ANYDIM_ISAS neon)
+  if(CMAKE_C_COMPILER_ID STREQUAL GNU)
+    # gcc would schedule a tile's broadcasts early, run out of registers, and spill the sums.
+    set(ANYDIM_FLAGS_neon -fno-schedule-insns)
+  endif()
 endif()
 
 if(ANYDIM_EMULATE_AVX512)
