@@ -38,7 +38,7 @@ def gpu_check(bundle, folder, *flags, emulated=True):
         environment["LD_LIBRARY_PATH"] = str(Path(os.environ["ANYDIM_GPU_BUILD"], "emulator"))
     else:
         environment["CUDA_VISIBLE_DEVICES"] = ""
-    return run(bundle / "gpu-check", "--verify", "gemm_grouped", *SMALL, *flags, cwd=folder, env=environment)
+    return run(bundle / "gpu-check", "--verify", "sum", *SMALL, *flags, cwd=folder, env=environment)
 
 
 def install_sanitizer(folder, body):
