@@ -25,7 +25,7 @@ typedef struct anydim_context_options {
 ANYDIM_API anydim_status anydim_context_create(const char *device, const anydim_context_options *options,
                                                anydim_context **context);
 
-/// Accepts NULL.
+/// Waits for the context's work. Accepts NULL.
 ANYDIM_API void anydim_context_destroy(anydim_context *context);
 
 /// What a context runs on. The strings live as long as the context.

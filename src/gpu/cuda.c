@@ -74,6 +74,7 @@ static const struct {
     {"cuLaunchKernel", &cuda.launch},
     {"cuCtxPushCurrent_v2", &shared.push_context},
     {"cuCtxPopCurrent_v2", &shared.pop_context},
+    {"cuCtxSynchronize", &shared.synchronize_context},
     {"cuThreadExchangeStreamCaptureMode", &shared.exchange_capture_mode},
     {"cuMemAlloc_v2", &shared.allocate},
     {"cuMemFree_v2", &shared.free},

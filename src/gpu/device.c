@@ -53,7 +53,8 @@ anydim_status ad_gpu_open(const ad_gpu_driver *driver, int index, const ad_gpu_c
 void ad_gpu_close(ad_gpu *gpu) {
   if (gpu && gpu->context) {
     if (ad_gpu_enter(gpu) == ANYDIM_OK) {
-      // A lent stream may be gone by now. Unloading a module waits for its kernels, wherever they were queued.
+      // Kernels must be done before their code goes. A lent stream may have been destroyed, with work still on it.
+      if (gpu->has_borrowed && gpu->modules) gpu->call->synchronize_context();
       if (gpu->own_stream) gpu->call->synchronize_stream(gpu->own_stream);
       ad_gpu_unload_modules(gpu);
       if (gpu->workspace_idle) gpu->call->destroy_event(gpu->workspace_idle);
@@ -65,6 +66,9 @@ void ad_gpu_close(ad_gpu *gpu) {
   free(gpu);
 }
 
-void ad_gpu_set_stream(ad_gpu *gpu, void *stream) { gpu->stream = stream ? stream : gpu->own_stream; }
+void ad_gpu_set_stream(ad_gpu *gpu, void *stream) {
+  gpu->stream = stream ? stream : gpu->own_stream;
+  gpu->has_borrowed |= gpu->stream != gpu->own_stream;
+}
 
 const ad_gpu_properties *ad_gpu_describe(const ad_gpu *gpu) { return &gpu->properties; }

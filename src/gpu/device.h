@@ -13,6 +13,7 @@ struct ad_gpu {
   ad_gpu_properties properties;
 
   void *context, *own_stream, *stream;
+  bool has_borrowed;             ///< Some stream has been lent.
   void *workspace_idle;          ///< An event, recorded after each call that used the context's own workspace.
   struct ad_gpu_module *modules; ///< Those loaded so far.
   int callers_capture_mode;      ///< Between ad_gpu_enter and ad_gpu_leave.

@@ -29,6 +29,7 @@ enum {
 typedef struct {
   int (*push_context)(void *context);
   int (*pop_context)(void **context);
+  int (*synchronize_context)(void);
   int (*exchange_capture_mode)(int *mode);
 
   int (*allocate)(void **data, size_t bytes);

@@ -166,9 +166,14 @@ void destroy_object(void *handle) {
   free(handle);
 }
 
+bool is_alive(enum object_kind kind, const void *handle) {
+  const object *o = objects;
+  while (o && o != handle) o = o->next;
+  return o && o->kind == kind;
+}
+
 CUresult check_handle(enum object_kind kind, const void *handle) {
-  for (const object *o = objects; o; o = o->next)
-    if (o == handle && o->kind == kind && o->context == current_context()) return CUDA_SUCCESS;
+  if (is_alive(kind, handle) && ((const object *)handle)->context == current_context()) return CUDA_SUCCESS;
   return refuse(CUDA_ERROR_INVALID_HANDLE, "invalid resource handle");
 }
 

@@ -22,6 +22,8 @@ extern object *objects;
 void *create_object(enum object_kind kind, size_t bytes);
 void destroy_object(void *handle);
 
+bool is_alive(enum object_kind kind, const void *handle);
+
 /// Whether `handle` names a live object of this kind, in the current context.
 CUresult check_handle(enum object_kind kind, const void *handle);
 
@@ -73,6 +75,7 @@ typedef struct work {
       uint64_t ticket;
     } wait;
   };
+  CUfunction function; ///< Of a launch. It must still be loaded when that runs.
   _Alignas(16) char arguments[4096];
 } work;
 

@@ -74,7 +74,6 @@ CUresult cuModuleUnload(CUmodule module) {
   ENTER(RELEASES);
   TRY(check_handle(MODULE, module));
   TRY(check_no_capture("cuModuleUnload"));
-  finish_all_work();
   for (object *o = objects, *next; o; o = next) {
     next = o->next;
     if (o->kind == FUNCTION && ((CUfunction)o)->module == module) destroy_object(o);
@@ -175,7 +174,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
   if (shared_bytes > (unsigned)function->allowed_shared_bytes)
     return refuse(CUDA_ERROR_INVALID_VALUE, "%u bytes of shared memory, where the kernel has been allowed %d",
                   shared_bytes, function->allowed_shared_bytes);
-  work item = {.kind = LAUNCH, .launch = {kernel, (int)grid_x, (int)block_x, (int)shared_bytes, NULL}};
+  work item = {
+      .kind = LAUNCH, .function = function, .launch = {kernel, (int)grid_x, (int)block_x, (int)shared_bytes, NULL}};
   TRY(read_arguments(kernel, parameters, extra, &item));
   return submit(stream, &item);
 }

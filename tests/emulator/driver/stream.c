@@ -74,7 +74,9 @@ static void run(CUcontext context, work *item) {
     memmove(copied_bytes(item->copy.to, bytes), copied_bytes(item->copy.from, bytes), bytes);
   } else if (item->kind == LAUNCH && !context_error(context)) {
     item->launch.arguments = item->arguments;
-    const emu_fault fault = emu_run(&item->launch);
+    const emu_fault fault = is_alive(FUNCTION, item->function)
+                                ? emu_run(&item->launch)
+                                : (emu_fault){EMU_ILLEGAL_INSTRUCTION, "a kernel was unloaded before it ran"};
     spoil_context(context, &fault);
   }
 }
@@ -170,6 +172,15 @@ CUresult cuStreamSynchronize(CUstream stream) {
   ENTER(NEEDS_CONTEXT);
   TRY(resolve_to_wait(&stream));
   run_until(stream, tickets);
+  return context_error(current_context());
+}
+
+CUresult cuCtxSynchronize(void) {
+  ENTER(RELEASES);
+  for (object *o = objects; o; o = o->next)
+    if (o->kind == STREAM && ((CUstream)o)->capture)
+      return spoil_capture((CUstream)o, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "waiting for the whole context");
+  finish_all_work();
   return context_error(current_context());
 }
 

@@ -94,6 +94,7 @@ static void the_callers_current_context_is_left_alone(void **state) {
   assert_ok(anydim_context_create("cuda:1", NULL, &second));
   const anydim_attention_args args = attention_on_device(second, ANYDIM_F16, 20, 20, 16);
   assert_ok(anydim_attention(second, &args));
+  assert_ok(anydim_synchronize(second));
   assert_refused(anydim_allocate(second, SIZE_MAX, &(void *){NULL}), ANYDIM_OUT_OF_MEMORY, "cuda:1");
   anydim_context_destroy(second);
   assert_cuda(cuCtxGetCurrent(&after));

@@ -71,6 +71,20 @@ static void streams_take_turns_with_the_contexts_workspace(void **state) {
   assert_cuda(cuStreamDestroy(second));
 }
 
+static void destroying_a_context_waits_for_its_work_on_a_lent_stream(void **state) {
+  const anydim_attention_args args = attention_on_device(*state, ANYDIM_F16, 20, 20, 16);
+  CUstream stream = create_stream();
+  anydim_context *brief;
+  assert_ok(anydim_context_create("cuda", NULL, &brief));
+  assert_ok(anydim_context_set_workspace(brief, to_device(*state, NULL, 1 << 16), 1 << 16));
+  assert_ok(anydim_context_set_stream(brief, stream));
+  assert_ok(anydim_attention(brief, &args));
+  assert_ok(anydim_context_set_stream(brief, NULL));
+  anydim_context_destroy(brief);
+  assert_cuda(cuStreamSynchronize(stream));
+  assert_cuda(cuStreamDestroy(stream));
+}
+
 static void the_workspace_grows_under_queued_work(void **state) {
   const anydim_attention_args small = decode(*state, 2000);
   const anydim_attention_args large = attention_on_device(*state, ANYDIM_F16, 2, 4000, 64);
@@ -218,6 +232,7 @@ int main(void) {
       gpu_test(the_default_stream_has_a_name),
       gpu_test(another_gpus_stream_is_refused),
       gpu_test(streams_take_turns_with_the_contexts_workspace),
+      gpu_test(destroying_a_context_waits_for_its_work_on_a_lent_stream),
       gpu_test(the_workspace_grows_under_queued_work),
       gpu_test(every_operation_can_be_captured_and_replayed),
       gpu_test(what_a_graph_cannot_hold_is_refused_and_the_capture_goes_on),
