@@ -7,8 +7,9 @@
 
 enum { X, OUT, GRAD_OUT };
 
-// A part's sums are then at most 2 / (3 * 32) of the traffic, and there are enough parts for many cores.
-enum { FEWEST_PART_ROWS = 32, MAX_PARTS = 256 };
+// A part's sums are then at most 2 / (3 * 32) of the traffic. Parts grow to 128 rows once there are enough of them for
+// the cores that fill the memory's bandwidth, and beyond that only to bound the workspace.
+enum { FEWEST_PART_ROWS = 32, AMPLE_PART_ROWS = 128, ENOUGH_PARTS = 32, MAX_PARTS = 256 };
 
 // With a round width, a part's sums would otherwise fall in the same sets of L1 as the rows that are added to them.
 enum { SKEW_FLOATS = 11 * LINE_FLOATS };
@@ -115,7 +116,8 @@ static void lay_out_backward(const anydim_context *context, const ad_norm_backwa
   *work = (job){.walk.tensors = {&problem->forward.x, &problem->grad_x, &problem->grad_out}};
   start(context, &problem->forward, 3, work);
   const int64_t fewest_rows = max_i64(FEWEST_PART_ROWS, SMALLEST_TASK_ELEMENTS / work->walk.width);
-  work->task_rows = max_i64(fewest_rows, divide_up(work->walk.rows, MAX_PARTS));
+  const int64_t ample_rows = min_i64(work->walk.rows / ENOUGH_PARTS, AMPLE_PART_ROWS);
+  work->task_rows = max_i64(max_i64(fewest_rows, ample_rows), divide_up(work->walk.rows, MAX_PARTS));
   work->tasks = divide_up(work->walk.rows, work->task_rows);
   take_scratch(context, 2, arena, work);
   work->part_floats = round_up(work->walk.width, LINE_FLOATS) + SKEW_FLOATS;

@@ -12,12 +12,13 @@ enum { LINE_FLOATS = AD_CACHE_LINE_BYTES / sizeof(float) };
 
 // Less than the smallest task is done before another thread has started. Up to the largest, each thread gets one task,
 // and so tends to find its part of the tensors in its own cache.
-enum { SMALLEST_TASK_ELEMENTS = 1 << 14, LARGEST_TASK_ELEMENTS = 1 << 18 };
+enum { SMALLEST_TASK_ELEMENTS = 1 << 14, LARGEST_TASK_ELEMENTS = 1 << 21 };
 
-/// 1 or more.
+/// 1 or more, and such that every thread gets as many tasks.
 static inline int64_t task_elements(const anydim_context *context, int64_t elements) {
   const int64_t shares = clamp_i64(elements / SMALLEST_TASK_ELEMENTS, 1, context->pool.threads);
-  return clamp_i64(divide_up(elements, shares), 1, LARGEST_TASK_ELEMENTS);
+  const int64_t share = max_i64(divide_up(elements, shares), 1);
+  return divide_up(share, divide_up(share, LARGEST_TASK_ELEMENTS));
 }
 
 /// The bytes that a pass over the tensor moves: none again where it broadcasts.

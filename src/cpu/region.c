@@ -25,7 +25,7 @@ static int64_t cut_into_tasks(const anydim_context *context, job *work, bool tra
   const int64_t columns = work->nest.loops[0].size, rows = work->nest.loops[1].size;
   const int64_t planes = work->planes, target = task_elements(context, columns * rows * planes);
   const int64_t widest = transposed ? target / min_i64(rows, TRANSPOSED_TASK_SIDE) : round_up(target, COLUMN_GRAIN);
-  work->task_columns = min_i64(columns, widest);
+  work->task_columns = max_i64(min_i64(columns, widest), 1);
   work->task_rows = min_i64(rows, divide_up(target, work->task_columns));
   work->task_planes = divide_up(target, work->task_columns * work->task_rows);
   work->tasks_across = divide_up(columns, work->task_columns);

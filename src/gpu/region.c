@@ -47,7 +47,8 @@ static anydim_status launch(const anydim_context *context, const ad_region *regi
   for (int t = 0; t < tensor_count; t++) {
     const int64_t quad_bytes = 4 * dtype_bytes(tensors[t]->dtype);
     if (transposed || nest.loops[0].strides[t] == 0) continue;
-    args.interleaved |= nest.loops[0].strides[t] != 1 || (uintptr_t)tensors[t]->data % (uintptr_t)quad_bytes != 0;
+    args.interleaved |=
+        nest.loops[0].strides[t] != 1 || ((uintptr_t)tensors[t]->data & (uintptr_t)(quad_bytes - 1)) != 0;
     for (int i = 1; i < nest.count; i++) args.interleaved |= nest.loops[i].strides[t] % 4 != 0;
   }
   const int64_t quads = round_up(args.formula.shape.rows, args.side_rows) * args.row_quads;

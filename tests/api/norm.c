@@ -59,7 +59,7 @@ static void reference_gradients_agree_with_finite_differences(void **state) {
 }
 
 static void default_epsilons_are_as_stated(void **state) {
-  float x[] = {0.001f, 0.003f}, out[2];
+  float x[] = {0.001f, 0.003f}, out[2] = {0};
   anydim_layer_norm_args layer = ANYDIM_LAYER_NORM_ARGS_INIT;
   anydim_rms_norm_args rms = ANYDIM_RMS_NORM_ARGS_INIT;
   layer.x = rms.x = vector(x, 2);

@@ -41,9 +41,9 @@ INLINE f32_rows rows_to_read(float *scratch, const ad_view *view, int64_t rows, 
 /// So many elements are whole cache lines in any float dtype.
 enum { LINE_ELEMENTS = AD_CACHE_LINE_BYTES / 2 };
 
-/// How many elements lie between `data` and the start of a cache line.
+/// How many elements of a float dtype lie between `data` and the start of a cache line.
 INLINE int64_t elements_to_line(const void *data, anydim_dtype dtype) {
-  return (int64_t)(-(uintptr_t)data % AD_CACHE_LINE_BYTES) / dtype_bytes(dtype);
+  return (int64_t)(-(uintptr_t)data % AD_CACHE_LINE_BYTES) / (dtype == ANYDIM_F32 ? 4 : 2);
 }
 
 /// A row that will be wanted soon, if it exists. A loop over another row fetches it meanwhile.

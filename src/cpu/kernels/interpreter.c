@@ -113,11 +113,12 @@ typedef struct {
   };
 } command;
 
-INLINE float *chunk_of(const slot *from, int64_t i) { return from->data + (i & from->moves); }
-
 // Each piece of code ends by jumping straight to the next. A loop around a switch costs a fifth more on operands in L2.
 #pragma GCC diagnostic ignored "-Wpedantic"
 #define NEXT goto *(++c)->code
+
+// NOLINTBEGIN(clang-analyzer-core.*): the analyzer lets each command jump to any label, and not only to its own.
+INLINE float *chunk_of(const slot *from, int64_t i) { return from->data + (i & from->moves); }
 
 void interpret(const bound_program *bound, int64_t first, int64_t count, void *out, anydim_dtype dtype, bool stream) {
   // clang-format off
@@ -178,3 +179,4 @@ void interpret(const bound_program *bound, int64_t first, int64_t count, void *o
     // clang-format on
   }
 }
+// NOLINTEND(clang-analyzer-core.*)
