@@ -9,9 +9,7 @@ int64_t clock_ns(void) {
   return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
-double clock_seconds(void) {
-  return (double)clock_ns() / 1e9;
-}
+double clock_seconds(void) { return (double)clock_ns() / 1e9; }
 
 void clock_sleep(double seconds) {
   if (!(seconds > 0)) return;

@@ -32,9 +32,7 @@ bool error_set_errno(const char *format, ...) {
   return false;
 }
 
-const char *error_message(void) {
-  return message;
-}
+const char *error_message(void) { return message; }
 
 // Messages quote names from files, and a control character among them could drive the terminal.
 static void print_line(const char *prefix, char *line) {

@@ -13,17 +13,13 @@ void *allocated(void *pointer) {
   exit(STATUS_FAILED);
 }
 
-void *allocate(size_t count, size_t element_bytes) {
-  return allocated(calloc(count ? count : 1, element_bytes));
-}
+void *allocate(size_t count, size_t element_bytes) { return allocated(calloc(count ? count : 1, element_bytes)); }
 
 void *reallocate(void *elements, size_t count, size_t element_bytes) {
   return allocated(reallocarray(elements, count ? count : 1, element_bytes));
 }
 
-char *string_copy(const char *string) {
-  return allocated(strdup(string));
-}
+char *string_copy(const char *string) { return allocated(strdup(string)); }
 
 char *string_format(const char *format, ...) {
   char *string = NULL;
@@ -34,10 +30,6 @@ char *string_format(const char *format, ...) {
   return allocated(length < 0 ? NULL : string);
 }
 
-static void *allocate_json(size_t bytes) {
-  return allocated(malloc(bytes ? bytes : 1));
-}
+static void *allocate_json(size_t bytes) { return allocated(malloc(bytes ? bytes : 1)); }
 
-void memory_check_json(void) {
-  json_set_alloc_funcs(allocate_json, free);
-}
+void memory_check_json(void) { json_set_alloc_funcs(allocate_json, free); }

@@ -12,9 +12,7 @@ static bool alike(char a, char b) {
   return tolower(a == '_' ? '-' : (unsigned char)a) == tolower(b == '_' ? '-' : (unsigned char)b);
 }
 
-static size_t smaller(size_t a, size_t b) {
-  return a < b ? a : b;
-}
+static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
 
 // Insertions, deletions, replacements and swaps of neighbours each cost 1. Only the last three rows are kept.
 static size_t edit_distance(const char *a, size_t a_length, const char *b, size_t b_length) {

@@ -21,13 +21,9 @@ void text_add_bytes(text_buffer *text, const char *bytes, size_t count) {
   text->data[text->length] = '\0';
 }
 
-void text_add(text_buffer *text, const char *string) {
-  text_add_bytes(text, string, strlen(string));
-}
+void text_add(text_buffer *text, const char *string) { text_add_bytes(text, string, strlen(string)); }
 
-void text_add_char(text_buffer *text, char character) {
-  text_add_bytes(text, &character, 1);
-}
+void text_add_char(text_buffer *text, char character) { text_add_bytes(text, &character, 1); }
 
 void text_printf(text_buffer *text, const char *format, ...) {
   size_t wanted = 0;
@@ -66,9 +62,7 @@ void text_add_utf8(text_buffer *text, const char *bytes, size_t count) {
   }
 }
 
-const char *text_string(const text_buffer *text) {
-  return text->data ? text->data : "";
-}
+const char *text_string(const text_buffer *text) { return text->data ? text->data : ""; }
 
 char *text_take(text_buffer *text) {
   char *string = text->data ? text->data : string_copy("");
