@@ -62,6 +62,15 @@ static const gemm_case rows[] = {
      .d = CONF_REVERSED},
     {"strides_of_zero", .m = 20, .n = 41, .k = 35, .a = CONF_BROADCAST_LAST, .b = CONF_BROADCAST_ROWS},
 
+    // Several of a GPU's largest tiles, with ragged edges, in every dtype and layout. Sizes of 8 need no aligning copy.
+    {"large_tiles", .m = 139, .n = 259, .k = 77},
+    {"large_tiles_of_both_transposed", .m = 260, .n = 36, .k = 84, .a = T, .b = T, .c_use = FULL_C},
+    {"large_tiles_of_f16", .m = 259, .n = 139, .k = 107, .dtype = F16, .b = T},
+    {"large_tiles_of_aligned_f16", .m = 136, .n = 136, .k = 168, .dtype = F16, .a = T, .epilogue = EPILOGUE},
+    {"large_tiles_of_bf16", .m = 131, .n = 264, .k = 104, .dtype = BF16, .alpha = 2, .c_use = C_IS_D},
+    {"large_tiles_of_bf16_in_parts", .m = 51, .n = 21, .k = 1100, .dtype = BF16, .a = T, .b = T, .epilogue = EPILOGUE},
+    {"several_bands_of_tiles", .m = 1200, .n = 130, .k = 3, .dtype = F16},
+
     {"beta_0_never_reads_c", .m = 20, .n = 41, .k = 35, .c_use = NAN_C},
     {"c_is_a_row", .m = 20, .n = 41, .k = 35, .c_use = ROW_C},
     {"c_is_a_column", .m = 20, .n = 300, .k = 9, .c_use = COLUMN_C},
@@ -268,7 +277,7 @@ static void run_random(conf_run *run) {
 const conf_table conf_gemm = {
     .name = "gemm", CONF_ROWS(rows), .run_row = run_row, .random_count = 150, .run_random = run_random};
 
-enum { MAX_MEMBERS = 6 };
+enum { MAX_MEMBERS = 10 };
 
 typedef struct {
   const char *name;
@@ -279,6 +288,18 @@ typedef struct {
 static const group_case groups[] = {
     {"empty_group", .count = 0},
     {"different_widths", 3, {{.m = 50, .n = 128, .k = 64}, {.m = 50, .n = 107, .k = 64}, {.m = 50, .n = 96, .k = 64}}},
+    {"more_members_and_epilogues_than_one_launch_holds",
+     10,
+     {{.m = 3, .n = 5, .k = 7},
+      {.m = 4, .n = 5, .k = 7},
+      {.m = 5, .n = 5, .k = 7},
+      {.m = 6, .n = 5, .k = 7},
+      {.m = 7, .n = 5, .k = 7},
+      {.m = 8, .n = 5, .k = 7},
+      {.m = 9, .n = 5, .k = 7},
+      {.m = 3, .n = 6, .k = 7},
+      {.m = 3, .n = 7, .k = 7, .epilogue = EPILOGUE},
+      {.m = 3, .n = 8, .k = 7, .epilogue = EPILOGUE}}},
     {"every_method_with_parts_and_an_empty_member",
      6,
      {{.m = 20, .n = 33, .k = 40, .dtype = F16},
@@ -315,7 +336,7 @@ static void run_group(conf_run *run, const void *data) {
 }
 
 static void run_random_group(conf_run *run) {
-  group_case group = {"random", .count = (int)ref_random_between(conf_random(run), 2, MAX_MEMBERS)};
+  group_case group = {"random", .count = (int)ref_random_between(conf_random(run), 2, 6)};
   for (int i = 0; i < group.count; i++) group.members[i] = random_case(conf_random(run));
   run_group(run, &group);
 }

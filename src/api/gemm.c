@@ -125,7 +125,8 @@ static anydim_status pack(anydim_context *context, const anydim_tensor *given, a
   TRY(ad_dispatch_needs(context, AD_GEMM_PACK, group, &needs, NULL));
   TRY(context->backend->allocate(context, (size_t)needs.workspace_bytes, &data));
   (*packed)->data = data;
-  return ad_dispatch_run(context, AD_GEMM_PACK, group, data);
+  TRY(ad_dispatch_run(context, AD_GEMM_PACK, group, data));
+  return context->backend->synchronize(context); // The caller may now free b, or use the copy on another stream.
 }
 
 anydim_status anydim_packed_weights_create(anydim_context *context, const anydim_tensor *b,

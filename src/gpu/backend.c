@@ -3,6 +3,7 @@
 
 #include "base/status.h"
 #include "gpu/device.h"
+#include "gpu/gemm.h"
 #include "gpu/region.h"
 #include "gpu/rows.h"
 
@@ -161,8 +162,8 @@ const ad_backend ad_cuda_backend = {
             [AD_ATTENTION] = ad_gpu_attention_kernels,
             [AD_ATTENTION_BACKWARD] = ad_gpu_attention_backward_kernels,
 
-            [AD_GEMM] = NULL,
-            [AD_GEMM_PACK] = NULL,
+            [AD_GEMM] = ad_gpu_gemm,
+            [AD_GEMM_PACK] = ad_gpu_gemm_pack,
 
             [AD_REGION] = ad_gpu_region,
             [AD_SOFTMAX] = ad_gpu_softmax,

@@ -1,0 +1,271 @@
+// Matrix products on a GPU: sorts a group's problems by the kernel that they need, and launches each kernel once for as
+// many of them as its arguments hold. Factors whose rows are not aligned are copied before, and the parts of a split k
+// are added up after.
+#include "gpu/gemm.h"
+
+#include "base/status.h"
+#include "base/tensor.h"
+#include "gpu/gemm_launch.h"
+#include "gpu/gpu.h"
+#include "problems/gemm.h"
+
+_Static_assert(sizeof(ad_gemm_launch) <= AD_GPU_MAX_ARGUMENT_BYTES, "too many products for one launch");
+_Static_assert(sizeof(ad_align_launch) <= AD_GPU_MAX_ARGUMENT_BYTES, "too many copies for one launch");
+
+enum {
+  MOST_THIN_ROWS = 3 * AD_GEMM_THIN_ROWS, // Thin blocks read b together, all but the first from L2.
+  // k is split until a multiprocessor has this many blocks: what it holds at once, or for thin ones two waves of that.
+  WIDE_BLOCKS = 2,
+  THIN_BLOCKS = 6,
+  LEAST_PART_DEPTH = 512, // What a part reads is then several times the sums that it leaves.
+  MOST_BLOCKS = 1 << 27,  // Of one task, so that those of a launch can be counted in 31 bits.
+  CHUNK_BYTES = 16,
+};
+
+static const ad_gpu_function align_function = {"gemm_align", "gemm_align", AD_ALIGN_THREADS, 0};
+
+// The stride along an axis of size 1 means nothing, and must not make a matrix seem unaligned.
+static ad_gpu_matrices matrices_of(const anydim_tensor *tensor) {
+  const int64_t bytes = dtype_bytes(tensor->dtype);
+  const int last = tensor->rank - 1;
+  ad_gpu_matrices matrices = {.data = tensor->data, .dtype = tensor->dtype};
+  matrices.row_bytes = tensor->shape[last - 1] > 1 ? tensor->strides[last - 1] * bytes : 0;
+  matrices.column_bytes = tensor->shape[last] > 1 ? tensor->strides[last] * bytes : bytes;
+  for (int axis = last - 2, used = 0; axis >= 0; axis--)
+    if (tensor->shape[axis] > 1) matrices.batch_bytes[used++] = tensor->strides[axis] * bytes;
+  return matrices;
+}
+
+static int64_t batch_count(const ad_gpu_batches *batches) {
+  int64_t count = 1;
+  for (int axis = 0; axis < batches->axes; axis++) count *= batches->sizes[axis];
+  return count;
+}
+
+// If the innermost batches share b and follow each other as rows do, makes them more rows, so that b is read once.
+static bool fold_batches(ad_gemm_task *task) {
+  ad_gpu_matrices *const all[] = {&task->a, &task->c, &task->d, &task->b};
+  if (task->batches.axes == 0 || task->b.batch_bytes[0] != 0) return false;
+  for (int i = 0; task->m > 1 && all[i] != &task->b; i++)
+    if (all[i]->batch_bytes[0] != saturating_multiply(task->m, all[i]->row_bytes)) return false;
+  for (int i = 0; task->m == 1 && all[i] != &task->b; i++) all[i]->row_bytes = all[i]->batch_bytes[0];
+  task->m *= task->batches.sizes[0];
+  task->batches.axes--;
+  for (int axis = 0; axis < task->batches.axes; axis++) {
+    task->batches.sizes[axis] = task->batches.sizes[axis + 1];
+    for (int i = 0; i < COUNT_OF(all); i++) all[i]->batch_bytes[axis] = all[i]->batch_bytes[axis + 1];
+  }
+  return true;
+}
+
+// Packed weights are what an aligning copy makes of b.
+static ad_gpu_matrices packed_matrix(const anydim_packed_weights *packed) {
+  return (ad_gpu_matrices){.data = packed->data,
+                           .dtype = packed->dtype,
+                           .row_bytes = aligned_row_bytes(packed->dtype, packed->n),
+                           .column_bytes = dtype_bytes(packed->dtype)};
+}
+
+// With a and b as the caller has them, and k in one part.
+static ad_gemm_task task_of(const ad_gemm_problem *p) {
+  const int last = p->d.rank - 1;
+  ad_gemm_task task = {.a = matrices_of(&p->a),
+                       .b = p->packed_b ? packed_matrix(p->packed_b) : matrices_of(&p->b),
+                       .c = matrices_of(p->beta != 0 ? &p->c : &p->d),
+                       .d = matrices_of(&p->d),
+                       .m = p->d.shape[last - 1],
+                       .n = p->d.shape[last],
+                       .k = p->a.shape[last],
+                       .part_depth = p->a.shape[last],
+                       .parts = 1,
+                       .alpha = p->alpha,
+                       .beta = p->beta,
+                       .has_epilogue = p->epilogue != NULL};
+  for (int axis = last - 2; axis >= 0; axis--)
+    if (p->d.shape[axis] > 1) task.batches.sizes[task.batches.axes++] = (unsigned)p->d.shape[axis];
+  while (fold_batches(&task)) continue;
+  return task;
+}
+
+static int64_t tiles_of(const ad_gemm_task *task, int rows) {
+  return batch_count(&task->batches) * divide_up(task->m, rows) * divide_up(task->n, AD_GEMM_COLUMNS);
+}
+
+// The launches that are being filled. Without `launches`, it only finds what they need, so that one function both plans
+// a call and runs it.
+typedef struct {
+  ad_gpu *gpu;
+  bool launches;
+  ad_arena workspace;
+  ad_needs needs;
+  int64_t busiest_blocks;
+  ad_align_launch align;
+  ad_gemm_launch main, merge;
+  int64_t align_blocks, main_blocks, merge_blocks;
+} schedule;
+
+static bool has_aligned_rows(const ad_gpu_matrices *matrices, const ad_gpu_batches *batches, int64_t columns) {
+  uint64_t starts = (uintptr_t)matrices->data | (uint64_t)matrices->row_bytes;
+  for (int axis = 0; axis < batches->axes; axis++) starts |= (uint64_t)matrices->batch_bytes[axis];
+  const int64_t bytes = dtype_bytes(matrices->dtype);
+  return matrices->column_bytes == bytes && (starts | (uint64_t)(columns * bytes)) % CHUNK_BYTES == 0;
+}
+
+// Points a factor of `rows` x `columns` at rows that the kernels can read: its own, its transpose's, or a copy's. Where
+// many blocks read a row, shifting it once leaves their main loops nothing to do but start asynchronous copies.
+static void align_factor(schedule *s, ad_gpu_matrices *factor, ad_gpu_batches batches, int64_t rows, int64_t columns) {
+  const int64_t bytes = dtype_bytes(factor->dtype);
+  ad_align_task copy = {.first_block = (unsigned)s->align_blocks, .rows = rows, .columns = columns};
+  if (factor->row_bytes == bytes && (factor->column_bytes != bytes || columns == 1)) {
+    factor->by_columns = true;
+    factor->row_bytes = columns > 1 ? factor->column_bytes : 0;
+    factor->column_bytes = bytes;
+    copy.rows = columns;
+    copy.columns = rows;
+  }
+  if (has_aligned_rows(factor, &batches, copy.columns)) return;
+
+  copy.from = *factor;
+  factor->row_bytes = aligned_row_bytes(factor->dtype, copy.columns);
+  factor->column_bytes = bytes;
+  const int64_t matrix_bytes = copy.rows * factor->row_bytes;
+  int64_t count = 1;
+  for (int axis = 0; axis < batches.axes; axis++) { // What is broadcast is copied once.
+    if (factor->batch_bytes[axis] == 0)
+      batches.sizes[axis] = 1;
+    else
+      factor->batch_bytes[axis] = count * matrix_bytes;
+    count *= batches.sizes[axis];
+  }
+  copy.batches = batches;
+  factor->data = copy.to = ad_arena_take(&s->workspace, count, (size_t)matrix_bytes);
+  s->align.tasks[s->align.count++] = copy;
+  s->align_blocks += count * divide_up(matrix_bytes, AD_ALIGN_BLOCK_BYTES);
+}
+
+static void split_depth(schedule *s, ad_gemm_task *task, ad_gemm_shape shape) {
+  const int each = shape.rows == AD_GEMM_THIN_ROWS ? THIN_BLOCKS : WIDE_BLOCKS;
+  const int64_t room = ad_gpu_describe(s->gpu)->multiprocessors * each / tiles_of(task, shape.rows);
+  const int64_t parts = min_i64(room, task->k / LEAST_PART_DEPTH);
+  if (parts < 2) return;
+  task->part_depth = round_up(divide_up(task->k, parts), shape.depth);
+  task->parts = (int)divide_up(task->k, task->part_depth);
+  const int64_t rows = batch_count(&task->batches) * task->parts * task->m;
+  task->partials = (char *)ad_arena_floats(&s->workspace, rows * partial_row_floats(task->n));
+}
+
+static void add_task(ad_gemm_launch *launch, int64_t *blocks, ad_gemm_task task, int64_t own_blocks) {
+  task.first_block = (unsigned)*blocks;
+  launch->tasks[launch->count++] = task;
+  *blocks += own_blocks;
+}
+
+static void add_problem(schedule *s, const ad_gemm_problem *p, ad_gemm_task task, ad_gemm_shape shape) {
+  if (task.k > 0) align_factor(s, &task.a, task.batches, task.m, task.k);
+  if (task.k > 0 && !p->packed_b) align_factor(s, &task.b, task.batches, task.k, task.n);
+  split_depth(s, &task, shape);
+  if (p->epilogue) s->main.epilogue = s->merge.epilogue = ad_gpu_epilogue(p->epilogue);
+  add_task(&s->main, &s->main_blocks, task, tiles_of(&task, shape.rows) * task.parts);
+  if (task.parts > 1) add_task(&s->merge, &s->merge_blocks, task, tiles_of(&task, AD_GEMM_THIN_ROWS));
+}
+
+static bool has_room(const ad_gemm_launch *launch, const ad_gemm_task *task) {
+  for (int i = 0; task->has_epilogue && i < launch->count; i++)
+    if (launch->tasks[i].has_epilogue) return false;
+  return launch->count < AD_GEMM_TASKS;
+}
+
+static anydim_status launch(schedule *s, ad_gpu_function function, int64_t blocks, const void *arguments,
+                            size_t bytes) {
+  s->needs.launches += blocks > 0;
+  return s->launches ? ad_gpu_launch(s->gpu, function, blocks, arguments, bytes) : ANYDIM_OK;
+}
+
+typedef struct {
+  const char *name;
+  anydim_dtype dtype;
+  bool is_thin;
+} variant;
+
+static const variant variants[] = {
+    {"gemm_f16_wide", ANYDIM_F16, false},  {"gemm_f16_thin", ANYDIM_F16, true},  {"gemm_bf16_wide", ANYDIM_BF16, false},
+    {"gemm_bf16_thin", ANYDIM_BF16, true}, {"gemm_f32_wide", ANYDIM_F32, false}, {"gemm_f32_thin", ANYDIM_F32, true},
+};
+
+// Launches run in order, so the next ones may use the same workspace.
+static anydim_status flush(schedule *s, const variant *v) {
+  const int threads = AD_GEMM_WARPS * ad_gpu_describe(s->gpu)->warp_lanes;
+  const ad_gpu_function multiply = {"gemm", v->name, threads, gemm_shared_bytes(gemm_shape(v->dtype, v->is_thin))};
+  const ad_gpu_function merge = {"gemm_merge", "gemm_merge", threads, gemm_sums_bytes(AD_GEMM_THIN_ROWS)};
+  s->needs.workspace_bytes = max_i64(s->needs.workspace_bytes, s->workspace.used_bytes);
+  if (s->main_blocks > s->busiest_blocks) {
+    s->busiest_blocks = s->main_blocks;
+    s->needs.busiest = multiply;
+  }
+  TRY(launch(s, align_function, s->align_blocks, &s->align, sizeof s->align));
+  TRY(launch(s, multiply, s->main_blocks, &s->main, sizeof s->main));
+  TRY(launch(s, merge, s->merge_blocks, &s->merge, sizeof s->merge));
+  s->workspace.used_bytes = s->align_blocks = s->main_blocks = s->merge_blocks = 0;
+  s->align.count = s->main.count = s->merge.count = 0;
+  return ANYDIM_OK;
+}
+
+static anydim_status schedule_group(schedule *s, ad_group group) {
+  for (const variant *v = variants; v < variants + COUNT_OF(variants); v++) {
+    for (int64_t i = 0; i < group.count; i++) {
+      const ad_gemm_problem *p = group.problems[i];
+      if (p->a.dtype != v->dtype) continue;
+      const ad_gemm_task task = task_of(p);
+      if ((task.m <= MOST_THIN_ROWS) != v->is_thin) continue;
+      if (!has_room(&s->main, &task)) TRY(flush(s, v));
+      add_problem(s, p, task, gemm_shape(v->dtype, v->is_thin));
+    }
+    if (s->main.count > 0) TRY(flush(s, v));
+  }
+  return ANYDIM_OK;
+}
+
+static ad_needs needs(const anydim_context *context, ad_group group) {
+  schedule s = {.gpu = context->gpu};
+  schedule_group(&s, group);
+  return s.needs;
+}
+
+static anydim_status run(const anydim_context *context, ad_group group, void *workspace) {
+  schedule s = {.gpu = context->gpu, .launches = true, .workspace = {.base = workspace}};
+  return schedule_group(&s, group);
+}
+
+// Bounds the blocks that multiply, and those that copy, a row of which may be padded by 16 elements.
+static bool fits(const anydim_context *context, const void *problem) {
+  (void)context;
+  const ad_gemm_problem *p = problem;
+  const int last = p->d.rank - 1;
+  const int64_t m = p->d.shape[last - 1], n = p->d.shape[last], batches = tensor_elements(&p->d) / m / n;
+  const int64_t tiles = batches * divide_up(m, AD_GEMM_THIN_ROWS) * divide_up(n, AD_GEMM_COLUMNS);
+  const int64_t elements = saturating_multiply(max_i64(m, n) + 16, p->a.shape[last] + 16);
+  const int64_t copies = saturating_multiply(batches, divide_up(elements, AD_ALIGN_BLOCK_BYTES / sizeof(float)));
+  return tiles <= MOST_BLOCKS && copies <= MOST_BLOCKS;
+}
+
+static bool on_tensor_cores(const anydim_context *context, const void *problem) {
+  return fits(context, problem) && ((const ad_gemm_problem *)problem)->a.dtype != ANYDIM_F32;
+}
+
+const ad_kernel ad_gpu_gemm[] = {{"gemm_mma", on_tensor_cores, needs, run}, {"gemm_fma", fits, needs, run}, {0}};
+
+static ad_needs pack_needs(const anydim_context *context, ad_group group) {
+  (void)context;
+  const anydim_tensor *b = group.problems[0];
+  const int64_t bytes = saturating_multiply(b->shape[0], aligned_row_bytes(b->dtype, b->shape[1]));
+  return (ad_needs){.workspace_bytes = bytes, .launches = 1, .busiest = align_function};
+}
+
+static anydim_status run_pack(const anydim_context *context, ad_group group, void *packed) {
+  const anydim_tensor *b = group.problems[0];
+  const ad_align_launch copy = {{{matrices_of(b), packed, .rows = b->shape[0], .columns = b->shape[1]}}, 1};
+  const int64_t blocks = divide_up(pack_needs(context, group).workspace_bytes, AD_ALIGN_BLOCK_BYTES);
+  return ad_gpu_launch(context->gpu, align_function, blocks, &copy, sizeof copy);
+}
+
+const ad_kernel ad_gpu_gemm_pack[] = {{"gemm_pack", NULL, pack_needs, run_pack}, {0}};

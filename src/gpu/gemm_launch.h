@@ -1,0 +1,98 @@
+// What the host code and the kernels of matrix products agree on: the kernels' arguments, and their blocks' shapes.
+#ifndef AD_GPU_GEMM_LAUNCH_H
+#define AD_GPU_GEMM_LAUNCH_H
+
+#include "base/dtype.h"
+#include "base/sizes.h"
+#include "gpu/region.h"
+
+enum { AD_GEMM_BATCH_AXES = ANYDIM_MAX_RANK - 2 };
+
+/// The leading axes of a product that are longer than 1, innermost first.
+typedef struct {
+  int axes;
+  unsigned sizes[AD_GEMM_BATCH_AXES];
+} ad_gpu_batches;
+
+/// A matrix for each batch.
+typedef struct {
+  char *data;
+  anydim_dtype dtype;
+  bool by_columns; ///< Of a and b: this describes the transpose, so that what the kernels read is always rows.
+  int64_t row_bytes, column_bytes, batch_bytes[AD_GEMM_BATCH_AXES]; ///< The strides.
+} ad_gpu_matrices;
+
+/// The rows of a and b are dense, aligned, and made of whole chunks of 16 bytes.
+typedef struct {
+  ad_gpu_matrices a, b, c, d;
+  ad_gpu_batches batches;
+  unsigned first_block;
+  int64_t m, n, k;
+  int64_t part_depth; ///< Whole steps.
+  char *partials;     ///< If there are several parts: f32 [batch][part][m][partial_row_floats].
+  int parts;
+  float alpha, beta;
+  bool has_epilogue;
+} ad_gemm_task;
+
+enum { AD_GEMM_TASKS = 7 }; // What fits in a launch's arguments.
+
+/// At most one of the tasks has an epilogue.
+typedef struct {
+  ad_gemm_task tasks[AD_GEMM_TASKS];
+  int count;
+  ad_gpu_formula epilogue;
+} ad_gemm_launch;
+
+PORTABLE int64_t partial_row_floats(int64_t n) { return round_up(n, 4); }
+
+enum { AD_GEMM_WARPS = 4, AD_GEMM_COLUMNS = 128, AD_GEMM_WIDE_ROWS = 128, AD_GEMM_THIN_ROWS = 16 };
+
+/// A block computes `rows` x AD_GEMM_COLUMNS of d, from steps of `depth`, of which `stages` are in shared memory.
+typedef struct {
+  anydim_dtype dtype;
+  int rows, warps_down, depth, stages;
+} ad_gemm_shape;
+
+/// Warps of 64 x 64, whose 4 stages take 64 KB, as do the finished sums. Or, for a few rows, whose time is that of
+/// reading b: warps of 16 x 32, and steps as deep as a cache line.
+PORTABLE ad_gemm_shape gemm_shape(anydim_dtype dtype, bool is_thin) {
+  const int bytes = (int)dtype_bytes(dtype);
+  const ad_gemm_shape wide = {dtype, AD_GEMM_WIDE_ROWS, 2, 64 / bytes, 4};
+  const ad_gemm_shape thin = {dtype, AD_GEMM_THIN_ROWS, 1, 128 / bytes, 3};
+  return is_thin ? thin : wide;
+}
+
+PORTABLE int gemm_stage_bytes(ad_gemm_shape shape) {
+  return (shape.rows + AD_GEMM_COLUMNS) * shape.depth * (int)dtype_bytes(shape.dtype);
+}
+
+PORTABLE int gemm_sums_bytes(int rows) { return rows * AD_GEMM_COLUMNS * (int)sizeof(float); }
+
+/// The sums take the place of the stages.
+PORTABLE int gemm_shared_bytes(ad_gemm_shape shape) {
+  return (int)max_i64(shape.stages * gemm_stage_bytes(shape), gemm_sums_bytes(shape.rows));
+}
+
+/// A copy of matrices of any strides, to ones that follow each other and whose rows are padded with zeros.
+typedef struct {
+  ad_gpu_matrices from;
+  char *to;
+  ad_gpu_batches batches;
+  unsigned first_block;
+  int64_t rows, columns;
+} ad_align_task;
+
+typedef struct {
+  ad_align_task tasks[2 * AD_GEMM_TASKS];
+  int count;
+} ad_align_launch;
+
+enum { AD_ALIGN_THREADS = 256, AD_ALIGN_BLOCK_BYTES = 4 * 16 * AD_ALIGN_THREADS };
+
+/// Whole 32-byte sectors.
+PORTABLE int64_t aligned_row_bytes(anydim_dtype dtype, int64_t columns) {
+  return round_up(columns * dtype_bytes(dtype), 32);
+}
+
+#endif

@@ -1,0 +1,104 @@
+// A block of a matrix product. Steps of a and b are copied asynchronously into a ring of stages, several steps ahead of
+// the warps, which keep the sums in registers. The finished sums go through shared memory, so that the epilogue and the
+// stores see whole rows.
+#include "gpu/kernels/gemm_finish.h"
+#include "gpu/kernels/gemm_step.h"
+
+// One side of the product, as a block sees it.
+typedef struct {
+  global_matrix matrix;
+  bool rows_are_places; // A constant, as in factor_tile.
+  int64_t first_place;
+  int places, offset_bytes; // The size of its tile, and where that lies in a stage.
+} factor;
+
+DEVICE factor factor_of(const gemm_place *at, const ad_gpu_matrices *matrices, bool rows_are_places, int64_t size,
+                        int64_t first_place, int places, int offset_bytes) {
+  const int64_t k = at->task->k, rows = rows_are_places ? size : k, columns = rows_are_places ? k : size;
+  const factor side = {matrix_of_batch(matrices, &at->task->batches, at->batch, rows, columns), rows_are_places,
+                       first_place, places, offset_bytes};
+  return side;
+}
+
+DEVICE shared_tile tile_of(ad_gemm_shape shape, const factor *side, int stage) {
+  char *base = shared_memory() + stage * gemm_stage_bytes(shape) + side->offset_bytes;
+  return tile_at(base, shape.dtype, side->rows_are_places ? shape.depth : side->places);
+}
+
+DEVICE void stage_factor(ad_gemm_shape shape, const factor *side, int stage, int64_t k) {
+  const shared_tile tile = tile_of(shape, side, stage);
+  if (side->rows_are_places) {
+    stage_padded(tile, side->places, &side->matrix, side->first_place, k, block_team(GEMM_THREADS));
+  } else {
+    stage_padded(tile, shape.depth, &side->matrix, k, side->first_place, block_team(GEMM_THREADS));
+  }
+}
+
+// With constant layouts. Turn t starts the copy of step t, and multiplies the step that was started `ahead` turns ago.
+DEVICE void add_products(ad_gemm_shape shape, accumulator sums[], const gemm_place *at, bool a_by_columns,
+                         bool b_by_columns) {
+  const ad_gemm_task *task = at->task;
+  const int a_bytes = shape.rows * shape.depth * (int)dtype_bytes(shape.dtype), ahead = shape.stages - 1;
+  const factor a = factor_of(at, &task->a, !a_by_columns, task->m, at->row, shape.rows, 0);
+  const factor b = factor_of(at, &task->b, b_by_columns, task->n, at->column, AD_GEMM_COLUMNS, a_bytes);
+  const int64_t first_k = at->part * task->part_depth;
+  const int steps = (int)divide_up(min_i64(task->part_depth, task->k - first_k), shape.depth);
+  NO_UNROLL for (int turn = 0, stage = 0; turn < steps + ahead; turn++) {
+    // After the barrier the oldest step has arrived for every thread, and none still reads the stage to be filled.
+    if (turn >= ahead) {
+      if (shape.stages == 4)
+        async_wait(2);
+      else
+        async_wait(1);
+      block_barrier();
+    }
+    if (turn < steps) {
+      stage_factor(shape, &a, stage, first_k + (int64_t)turn * shape.depth);
+      stage_factor(shape, &b, stage, first_k + (int64_t)turn * shape.depth);
+    }
+    async_commit();
+    stage = stage + 1 < shape.stages ? stage + 1 : 0;
+    if (turn < ahead) continue;
+    const factor_tile left = {tile_of(shape, &a, stage), a.rows_are_places, first_warp_row(shape)};
+    const factor_tile right = {tile_of(shape, &b, stage), b.rows_are_places, first_warp_column(shape)};
+    if (shape.dtype == ANYDIM_F32)
+      step_by_fma(shape, sums, left, right);
+    else
+      step_on_tensor_cores(shape, sums, left, right);
+  }
+  async_wait(0);
+  block_barrier();
+}
+
+DEVICE void multiply_block(const ad_gemm_launch *launch, ad_gemm_shape shape) {
+  const int down = warp_rows(shape) / FRAGMENT, across = warp_columns(shape) / FRAGMENT;
+  const gemm_place at = place_block(launch, shape.rows, true);
+  accumulator sums[MOST_SIDE * MOST_SIDE];
+  clear_accumulators(sums, down * across);
+  // Each layout has its own loop within one kernel, so that a group of any layouts is one launch.
+  switch (at.task->k > 0 ? 2 * at.task->a.by_columns + at.task->b.by_columns : -1) {
+  case 0: add_products(shape, sums, &at, false, false); break;
+  case 1: add_products(shape, sums, &at, false, true); break;
+  case 2: add_products(shape, sums, &at, true, false); break;
+  case 3: add_products(shape, sums, &at, true, true); break;
+  default: break;
+  }
+
+  const shared_tile tile = tile_at(shared_memory(), ANYDIM_F32, AD_GEMM_COLUMNS);
+  UNROLL for (int f = 0; f < down * across; f++) {
+    FOR_LANE_ROWS (i) {
+      FOR_LANE_COLUMNS (j) sums[f].at[i][j] *= at.task->alpha;
+    }
+    store_accumulator(tile, first_warp_row(shape) + f / across * FRAGMENT,
+                      first_warp_column(shape) + f % across * FRAGMENT, &sums[f]);
+  }
+  block_barrier();
+  finish_block(launch, &at, tile, shape.rows, at.task->parts > 1);
+}
+
+KERNEL(gemm_f16_wide, ad_gemm_launch, GEMM_THREADS, 2) { multiply_block(&args, gemm_shape(ANYDIM_F16, false)); }
+KERNEL(gemm_f16_thin, ad_gemm_launch, GEMM_THREADS, 3) { multiply_block(&args, gemm_shape(ANYDIM_F16, true)); }
+KERNEL(gemm_bf16_wide, ad_gemm_launch, GEMM_THREADS, 2) { multiply_block(&args, gemm_shape(ANYDIM_BF16, false)); }
+KERNEL(gemm_bf16_thin, ad_gemm_launch, GEMM_THREADS, 3) { multiply_block(&args, gemm_shape(ANYDIM_BF16, true)); }
+KERNEL(gemm_f32_wide, ad_gemm_launch, GEMM_THREADS, 2) { multiply_block(&args, gemm_shape(ANYDIM_F32, false)); }
+KERNEL(gemm_f32_thin, ad_gemm_launch, GEMM_THREADS, 3) { multiply_block(&args, gemm_shape(ANYDIM_F32, true)); }

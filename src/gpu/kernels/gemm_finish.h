@@ -1,0 +1,78 @@
+// Where a block of a product lies, and the way from its sums to d.
+#ifndef AD_GPU_KERNELS_GEMM_FINISH_H
+#define AD_GPU_KERNELS_GEMM_FINISH_H
+
+#include "gpu/kernels/epilogue.h"
+#include "gpu/kernels/gemm_matrices.h"
+
+enum { GEMM_THREADS = AD_GEMM_WARPS * WARP_LANES };
+
+typedef struct {
+  const ad_gemm_task *task;
+  unsigned batch, part;
+  int64_t row, column;
+} gemm_place;
+
+/// A task's blocks count [batch, part, tile]. Tiles go down a band of rows and then across it, so that the blocks which
+/// run together share what they read of both a and b through L2.
+DEVICE gemm_place place_block(const ad_gemm_launch *launch, int rows, bool has_parts) {
+  enum { BAND_TILES = 8 };
+  const ad_gemm_task *task = launch->tasks;
+  while (task + 1 < launch->tasks + launch->count && task[1].first_block <= (unsigned)block_index()) task++;
+  const unsigned down = (unsigned)divide_up(task->m, rows), across = (unsigned)divide_up(task->n, AD_GEMM_COLUMNS);
+  const unsigned index = (unsigned)block_index() - task->first_block, parts = has_parts ? (unsigned)task->parts : 1;
+  const unsigned tile = index % (down * across), copy = index / (down * across);
+  const unsigned band_start = tile / (BAND_TILES * across) * BAND_TILES, in_band = tile % (BAND_TILES * across);
+  const unsigned height = down - band_start < BAND_TILES ? down - band_start : (unsigned)BAND_TILES;
+  const gemm_place place = {task, copy / parts, copy % parts, (int64_t)(band_start + in_band % height) * rows,
+                            (int64_t)(in_band / height) * AD_GEMM_COLUMNS};
+  return place;
+}
+
+DEVICE global_matrix partial_sums(const gemm_place *at, unsigned part) {
+  const ad_gemm_task *task = at->task;
+  const int64_t pitch = partial_row_floats(task->n), first_row = ((int64_t)at->batch * task->parts + part) * task->m;
+  return matrix_at(task->partials + first_row * pitch * (int64_t)sizeof(float), ANYDIM_F32, task->m, pitch, pitch, 1);
+}
+
+/// sums += beta * c. A thread keeps to its column, and has several loads under way.
+DEVICE void add_c(const gemm_place *at, shared_tile sums, int rows) {
+  enum { AT_ONCE = 8, ROW_STEP = GEMM_THREADS / AD_GEMM_COLUMNS };
+  const ad_gemm_task *task = at->task;
+  const global_matrix c = matrix_of_batch(&task->c, &task->batches, at->batch, task->m, task->n);
+  const int column = thread_index() % AD_GEMM_COLUMNS;
+  if (at->column + column >= task->n) return;
+  NO_UNROLL for (int first = thread_index() / AD_GEMM_COLUMNS; first < rows; first += AT_ONCE * ROW_STEP) {
+    float values[AT_ONCE];
+    UNROLL for (int i = 0; i < AT_ONCE; i++) {
+      const int64_t row = at->row + min_i64(first + i * ROW_STEP, rows - 1);
+      values[i] = global_load_element(c.dtype, matrix_row(&c, row) + (at->column + column) * c.column_bytes);
+    }
+    UNROLL for (int i = 0; i < AT_ONCE; i++) {
+      if (first + i * ROW_STEP >= rows) break;
+      char *sum = tile_address(sums, first + i * ROW_STEP, column);
+      shared_store_float(sum, fmaf(task->beta, values[i], shared_load_float(sum)));
+    }
+  }
+}
+
+/// Takes a tile of alpha * a·b, which every thread can read, to d, or else to the block's part of the partial sums.
+DEVICE void finish_block(const ad_gemm_launch *launch, const gemm_place *at, shared_tile sums, int tile_rows,
+                         bool is_part) {
+  const ad_gemm_task *task = at->task;
+  const team threads = block_team(GEMM_THREADS);
+  const int rows = count_before(task->m, at->row, tile_rows);
+  if (!is_part && task->beta != 0) {
+    add_c(at, sums, rows);
+    block_barrier();
+  }
+  if (!is_part && task->has_epilogue) {
+    apply_epilogue(&launch->epilogue, sums, rows, at->batch * task->m + at->row, at->column, threads);
+    block_barrier();
+  }
+  const global_matrix to =
+      is_part ? partial_sums(at, at->part) : matrix_of_batch(&task->d, &task->batches, at->batch, task->m, task->n);
+  store_tile(&to, at->row, at->column, sums, tile_rows, threads);
+}
+
+#endif

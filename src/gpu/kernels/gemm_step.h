@@ -1,0 +1,89 @@
+// A warp's share of one step of a product: sums += a·b from tiles in shared memory, on tensor cores or by FMA.
+#ifndef AD_GPU_KERNELS_GEMM_STEP_H
+#define AD_GPU_KERNELS_GEMM_STEP_H
+
+#include "gpu/gemm_launch.h"
+#include "gpu/tile/staging.h"
+
+/// The most fragments along either side of a warp's sums. Those that a shape leaves unused cost nothing.
+enum { MOST_SIDE = 4 };
+
+DEVICE int warp_rows(ad_gemm_shape shape) { return shape.rows / shape.warps_down; }
+DEVICE int warp_columns(ad_gemm_shape shape) { return AD_GEMM_COLUMNS / (AD_GEMM_WARPS / shape.warps_down); }
+DEVICE int first_warp_row(ad_gemm_shape shape) {
+  return (int)((unsigned)warp_index() % (unsigned)shape.warps_down) * warp_rows(shape);
+}
+DEVICE int first_warp_column(ad_gemm_shape shape) {
+  return (int)((unsigned)warp_index() / (unsigned)shape.warps_down) * warp_columns(shape);
+}
+
+/// A step of a or of b, with the rows that it has in global memory. Its places are a's rows, or b's columns.
+typedef struct {
+  shared_tile tile;
+  bool rows_are_places; ///< A constant. Otherwise the tile's rows count k.
+  int first;            ///< The warp's first place.
+} factor_tile;
+
+DEVICE void step_on_tensor_cores(ad_gemm_shape shape, accumulator sums[], factor_tile a, factor_tile b) {
+  const int down = warp_rows(shape) / FRAGMENT, across = warp_columns(shape) / FRAGMENT;
+  UNROLL for (int k = 0; k < shape.depth; k += FRAGMENT) {
+    operand_a left[MOST_SIDE];
+    UNROLL for (int m = 0; m < down; m++) {
+      const int place = a.first + m * FRAGMENT;
+      left[m] = a.rows_are_places ? load_a(a.tile, place, k) : load_a_transposed(a.tile, k, place);
+    }
+    UNROLL for (int n = 0; n < across; n++) {
+      const int place = b.first + n * FRAGMENT;
+      const operand_b right = b.rows_are_places ? load_b_transposed(b.tile, place, k) : load_b(b.tile, k, place);
+      UNROLL for (int m = 0; m < down; m++) multiply_add(shape.dtype, &sums[m * across + n], left[m], right);
+    }
+  }
+}
+
+enum { FMA_DEPTH = 4 }; // A chunk of f32.
+
+/// Elements k to k + 3 at one place of a fragment, of f32.
+DEVICE void load_along_k(float to[FMA_DEPTH], factor_tile from, int fragment, int lane_place, int k) {
+  const int first = from.first + fragment * FRAGMENT;
+  if (from.rows_are_places) {
+    const bits128 chunk =
+        shared_load_128(tile_address_from(from.tile, tile_offset(from.tile, lane_place, 0), first, k));
+    UNROLL for (int e = 0; e < FMA_DEPTH; e++) to[e] = float_of_bits(chunk.words[e]);
+  } else {
+    UNROLL for (int e = 0; e < FMA_DEPTH; e++) {
+      to[e] = shared_load_float(tile_address_from(from.tile, tile_offset(from.tile, k + e, lane_place), 0, first));
+    }
+  }
+}
+
+/// The same for each of the lane's columns of a fragment of b.
+DEVICE void load_columns_along_k(float to[LANE_COLUMNS][FMA_DEPTH], factor_tile b, int fragment, int k) {
+  if (b.rows_are_places) {
+    FOR_LANE_COLUMNS (j) load_along_k(to[j], b, fragment, lane_column(j), k);
+    return;
+  }
+  UNROLL for (int e = 0; e < FMA_DEPTH; e++) {
+    float row[LANE_COLUMNS];
+    load_lane_columns(row, b.tile, k + e, b.first + fragment * FRAGMENT);
+    FOR_LANE_COLUMNS (j) to[j][e] = row[j];
+  }
+}
+
+DEVICE void step_by_fma(ad_gemm_shape shape, accumulator sums[], factor_tile a, factor_tile b) {
+  const int rows = warp_rows(shape) / FRAGMENT * LANE_ROWS, across = warp_columns(shape) / FRAGMENT;
+  NO_UNROLL for (int k = 0; k < shape.depth; k += FMA_DEPTH) {
+    float left[MOST_SIDE * LANE_ROWS][FMA_DEPTH], right[LANE_COLUMNS][FMA_DEPTH];
+    UNROLL for (int i = 0; i < rows; i++) load_along_k(left[i], a, i / LANE_ROWS, lane_row(i % LANE_ROWS), k);
+    UNROLL for (int n = 0; n < across; n++) {
+      load_columns_along_k(right, b, n, k);
+      UNROLL for (int e = 0; e < FMA_DEPTH; e++) {
+        UNROLL for (int i = 0; i < rows; i++) {
+          float *sum = sums[i / LANE_ROWS * across + n].at[i % LANE_ROWS];
+          FOR_LANE_COLUMNS (j) sum[j] = fmaf(left[i][e], right[j][e], sum[j]);
+        }
+      }
+    }
+  }
+}
+
+#endif
