@@ -88,6 +88,7 @@ function(anydim_embed_gpu_kernels name source_variable)
       continue()
     endif()
     set(fatbin ${folder}/${file}.fatbin)
+    file(RELATIVE_PATH target ${CMAKE_CURRENT_BINARY_DIR} ${fatbin}) # nvcc would not escape a space in the full path.
     if(CMAKE_VERSION VERSION_LESS 3.21)
       file(GLOB_RECURSE headers ${PROJECT_SOURCE_DIR}/include/*.h ${PROJECT_SOURCE_DIR}/src/*.h)
     else()
@@ -96,7 +97,7 @@ function(anydim_embed_gpu_kernels name source_variable)
     add_custom_command(
       OUTPUT ${fatbin} ${folder}/${file}.ptxas
       COMMAND ${PROJECT_SOURCE_DIR}/cmake/keep-report ${folder}/${file}.ptxas
-              ${ANYDIM_NVCC} ${flags} -MD -MF ${fatbin}.d -fatbin ${source} -o ${fatbin}
+              ${ANYDIM_NVCC} ${flags} -MD -MF ${fatbin}.d -MT ${target} -fatbin ${source} -o ${fatbin}
       DEPENDS ${source} ${headers}
       COMMENT "Compiling ${file}.cu" VERBATIM)
     list(APPEND fatbins ${fatbin})
