@@ -25,7 +25,7 @@ typedef struct {
   uint64_t seed;
   int batch, kv_heads, group, queries, keys, dim, value_dim;
   int32_t dropout_threshold;
-  float dropout_scale, scale, softcap;
+  float dropout_scale, scale, softcap, inverse_softcap;
   /// A score is a bare product, whose scale goes into a multiply that the exponential has anyway. Only a softcap, an
   /// additive mask or a scale that would change which score is the largest needs the logit itself.
   bool needs_logits;
@@ -63,11 +63,12 @@ PORTABLE int weights_bytes(ad_attention_shape shape) {
 // Forward.
 
 /// With 32 rows to a warp, each operand from shared memory feeds four multiplies, and two would starve the tensor
-/// cores. A lane then has up to 128 sums and 64 scores in its 255 registers.
+/// cores. A lane then has up to 128 sums and 64 scores in its 255 registers. No block takes over 74 KB, so an A100
+/// holds two.
 PORTABLE ad_attention_shape prefill_shape(anydim_dtype dtype, int width) {
   const bool is_fma = dtype == ANYDIM_F32;
-  const int warp_rows = width <= (is_fma ? 64 : 128) ? 32 : 16;
-  const ad_attention_shape shape = {dtype, width, width, AD_ATTENTION_WARPS, warp_rows, is_fma ? 32 : 64, is_fma};
+  const int warp_rows = width <= (is_fma ? 64 : 128) ? 32 : 16, step_rows = is_fma || width > 128 ? 32 : 64;
+  const ad_attention_shape shape = {dtype, width, width, AD_ATTENTION_WARPS, warp_rows, step_rows, is_fma};
   return shape;
 }
 

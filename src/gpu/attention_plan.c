@@ -1,6 +1,8 @@
 // Describes attention problems to the GPU's kernels, chooses among those, and packs their inputs.
 #include "gpu/attention_plan.h"
 
+#include <float.h>
+
 enum { MOST_PLACES = 1 << 30, WIDEST_TENSOR_CORE_DIM = 256, ALIGNED_BYTES = 16 };
 
 _Static_assert(sizeof(ad_forward_launch) <= AD_GPU_MAX_ARGUMENT_BYTES, "too many forward tasks for one launch");
@@ -53,6 +55,7 @@ ad_gpu_attention ad_gpu_attention_of(const ad_attention_problem *p) {
       .dropout_scale = p->dropout_scale,
       .scale = p->scale,
       .softcap = p->softcap,
+      .inverse_softcap = p->softcap > FLT_MIN ? 1 / p->softcap : 1 / FLT_MIN,
       .needs_logits = p->softcap > 0 || adds_mask || p->scale <= 0,
       .align_end = p->align_end,
   };

@@ -49,7 +49,8 @@ anydim_status ad_schedule_launch(ad_attention_schedule *schedule, ad_gpu_functio
 anydim_status ad_schedule_main_launch(ad_attention_schedule *schedule, ad_gpu_function function, int64_t blocks,
                                       const void *arguments, size_t argument_bytes);
 
-/// A view of a tensor of halves with rows of whole, aligned chunks: itself, or a copy that ad_schedule_packing will make.
+/// A view of a tensor of halves with rows of whole, aligned chunks: itself, or a copy that ad_schedule_packing will
+/// make.
 ad_gpu_view ad_schedule_aligned_view(ad_attention_schedule *schedule, const anydim_tensor *tensor,
                                      ad_gpu_lengths lengths);
 anydim_status ad_schedule_packing(ad_attention_schedule *schedule);

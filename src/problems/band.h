@@ -31,14 +31,14 @@ PORTABLE ad_band band_of_batch(ad_band whole, bool align_end, int64_t length) {
   return band;
 }
 
-/// The keys that any query from `lowest` to `highest` sees. With the two swapped, the keys that all of them see.
+/// The keys that any query from `lowest` to `highest` sees.
 PORTABLE ad_range band_keys(const ad_band *band, int64_t lowest, int64_t highest) {
   const ad_range keys = {clamp_i64(lowest + band->first, 0, band->keys),
                          clamp_i64(highest + band->last + 1, 0, band->keys)};
   return keys;
 }
 
-/// The queries that see any key from `lowest` to `highest`. With the two swapped, the queries that see all of them.
+/// The queries that see any key from `lowest` to `highest`.
 PORTABLE ad_range band_queries(const ad_band *band, int64_t lowest, int64_t highest) {
   const ad_range queries = {clamp_i64(lowest - band->last, 0, band->queries),
                             clamp_i64(highest - band->first + 1, 0, band->queries)};

@@ -71,7 +71,7 @@ def test_every_file_has_code_for_a100_and_h100_and_ptx_for_later_cards(fatbins, 
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 @pytest.mark.parametrize("instruction", [r"HMMA\.16816\.F32", r"HMMA\.16816\.F32\.BF16"])
-@pytest.mark.parametrize("operation", ["attention(?!.*backward)", "attention.*backward", "gemm"])
+@pytest.mark.parametrize("operation", ["prefill", "decode", "grad_q", "grad_kv", "grad_mask", "gemm"])
 def test_16_bit_products_run_on_tensor_cores(kernels, operation, instruction, architecture):
     assert any(
         re.search(operation, f"{kernel.file} {kernel.name}")

@@ -20,15 +20,14 @@ typedef struct {
   bool owns_keys;
   int batch, head; ///< The key head, if it owns keys.
   int first_row, first_column;
-  int keys;                ///< After kv_lengths.
-  short_range others;      ///< The rows that meet any of its own. It steps through them once for each query head.
-  short_range seen_by_all; ///< The rows that meet all of its own.
+  int keys;           ///< After kv_lengths.
+  short_range others; ///< The rows that meet any of its own. It steps through them once for each query head.
 } backward_block;
 
 /// Blocks count [batch, head, tile of rows, slice].
 DEVICE backward_block find_block(const ad_backward_launch *launch, ad_attention_shape shape, bool owns_keys) {
   const ad_gpu_attention *p = &launch->problem;
-  backward_block block = {launch, shape, owns_keys, 0, 0, 0, 0, 0, {0, 0}, {0, 0}};
+  backward_block block = {launch, shape, owns_keys, 0, 0, 0, 0, 0, {0, 0}};
   unsigned index = (unsigned)block_index();
   const bool has_slices = shape.dtype == ANYDIM_F32 || shape.slice < shape.width;
   const int columns = owns_keys && p->value_dim > p->dim ? p->value_dim : p->dim;
@@ -41,16 +40,14 @@ DEVICE backward_block find_block(const ad_backward_launch *launch, ad_attention_
   block.batch = (int)index;
 
   const ad_band band = band_of(p, block.batch);
-  const int first = block.first_row, end = first + own_rows(shape);
-  const int last = (int)min_i64(end, owns_keys ? band.keys : band.queries) - 1;
+  const int first = block.first_row;
+  const int last = (int)min_i64(first + own_rows(shape), owns_keys ? band.keys : band.queries) - 1;
   block.keys = (int)band.keys;
   if (!owns_keys) {
     block.others = shorten(band_keys(&band, first, last));
-    block.seen_by_all = shorten(band_keys(&band, last, first));
   } else if (first <= last) {
     block.others = shorten(band_queries(&band, first, last));
     if (block.others.first < block.others.end) block.others.first &= -2; // For stage_table.
-    if (end <= band.keys) block.seen_by_all = shorten(band_queries(&band, last, first));
   }
   return block;
 }
@@ -72,23 +69,19 @@ DEVICE void stage_side(ad_attention_shape shape, side_tiles tiles, int rows, con
 
 /// A place in the block's way through the other rows, and the stage that holds them.
 typedef struct {
-  int member; ///< Of the group of query heads. A block that owns queries has only member 0.
-  int row, stage;
+  int query_head, row, stage;
 } step;
 
 DEVICE step step_after(const backward_block *block, step now) {
   const bool wraps = now.row + block->shape.step_rows >= block->others.end;
-  const step next = {now.member + wraps, wraps ? block->others.first : now.row + block->shape.step_rows, now.stage ^ 1};
+  const step next = {now.query_head + wraps, wraps ? block->others.first : now.row + block->shape.step_rows,
+                     now.stage ^ 1};
   return next;
-}
-
-DEVICE int query_head(const backward_block *block, step at) {
-  return block->owns_keys ? block->head * block->launch->problem.group + at.member : block->head;
 }
 
 DEVICE side side_of(const backward_block *block, step at, bool of_keys) {
   const ad_gpu_attention *p = &block->launch->problem;
-  if (!of_keys) return query_side(block->launch, block->batch, query_head(block, at));
+  if (!of_keys) return query_side(block->launch, block->batch, at.query_head);
   return key_side(p, block->batch, block->owns_keys ? block->head : block->head / p->group, block->keys);
 }
 
@@ -109,7 +102,7 @@ DEVICE void start_step(const backward_block *block, char *stages, char *tables, 
   const int column = shape.dtype == ANYDIM_F32 ? block->first_column : 0;
   stage_side(shape, stage_tiles(shape, stages, at), shape.step_rows, &others, at.row, column);
   if (block->owns_keys) {
-    const query_table all = head_table(block->launch, block->batch, query_head(block, at));
+    const query_table all = head_table(block->launch, block->batch, at.query_head);
     stage_table(table_of(block, tables, at), all, at.row, team_of(shape));
   }
   async_commit();
@@ -138,11 +131,12 @@ DEVICE void find_gradients(const ad_backward_launch *launch, ad_attention_shape 
   const shared_tile scratch = take_weights(&memory, shape);
   char *tables = memory;
 
-  step now = {0, block.others.first, 0};
-  const int members = block.others.first >= block.others.end ? 0 : owns_keys ? p->group : 1;
+  const int query_heads = block.others.first >= block.others.end ? 0 : owns_keys ? p->group : 1;
+  step now = {owns_keys ? block.head * p->group : block.head, block.others.first, 0};
+  const int end_head = now.query_head + query_heads;
   const side own = side_of(&block, now, owns_keys);
   const bool in_pieces = is_in_pieces(shape, p->dim) || is_in_pieces(shape, p->value_dim);
-  if (members > 0) {
+  if (query_heads > 0) {
     if (!in_pieces) stage_side(shape, own_tiles, own_rows(shape), &own, block.first_row, 0);
     if (!owns_keys)
       stage_table(table_of(&block, tables, now), head_table(launch, block.batch, block.head), block.first_row,
@@ -153,10 +147,10 @@ DEVICE void find_gradients(const ad_backward_launch *launch, ad_attention_shape 
   accumulator grad_scored[MOST_SUMS], grad_v[MOST_SUMS];
   clear_accumulators(grad_scored, sum_fragments(shape));
   clear_accumulators(grad_v, sum_fragments(shape));
-  NO_UNROLL for (; now.member < members; now = step_after(&block, now)) {
+  NO_UNROLL for (; now.query_head < end_head; now = step_after(&block, now)) {
     await_tiles();
     const step next = step_after(&block, now);
-    if (next.member < members) start_step(&block, stages, tables, next);
+    if (next.query_head < end_head) start_step(&block, stages, tables, next);
 
     const side_tiles other_tiles = stage_tiles(shape, stages, now);
     accumulator scores[MOST_SCORES], gradients[MOST_SCORES];
@@ -170,8 +164,7 @@ DEVICE void find_gradients(const ad_backward_launch *launch, ad_attention_shape 
       dot(shape, scores, own_tiles.scored, other_tiles.scored, p->dim);
       dot(shape, gradients, own_tiles.weighted, other_tiles.weighted, p->value_dim);
     }
-    const patch at = {shape, owns_keys, table_of(&block, tables, now), owns_keys ? block.first_row : now.row,
-                      !range_holds(block.seen_by_all, now.row, shape.step_rows)};
+    const patch at = {shape, owns_keys, table_of(&block, tables, now), owns_keys ? block.first_row : now.row};
     differentiate(p, &at, scores, gradients, false);
     if (owns_keys) combine(shape, grad_v, scores, scratch, other_tiles.weighted, block.first_column, p->value_dim);
     combine(shape, grad_scored, gradients, scratch, other_tiles.scored, block.first_column, p->dim);

@@ -28,7 +28,7 @@ DEVICE float find_delta(const global_matrix *grad_out, const global_matrix *out,
   return delta;
 }
 
-KERNEL(describe_queries, ad_backward_launch, AD_DESCRIBE_THREADS, 4) {
+KERNEL(describe_queries, ad_backward_launch, AD_DESCRIBE_THREADS, 3) {
   const ad_gpu_attention *p = &args.problem;
   unsigned index = (unsigned)block_index();
   const int first_query = take_axis(&index, args.table_queries / AD_DESCRIBE_ROWS) * AD_DESCRIBE_ROWS;

@@ -90,7 +90,6 @@ DEVICE void attend(const ad_forward_launch *launch, ad_attention_shape shape) {
   const int first_query = block.first_row / p->group;
   const int last_query = (int)min_i64((block.first_row + own_rows(shape) - 1) / p->group, p->queries - 1);
   const short_range keys = keys_of_part(&block, shorten(band_keys(&band, first_query, last_query)), shape.step_rows);
-  const short_range seen_by_all = shorten(band_keys(&band, last_query, first_query));
 
   const global_matrix q = group_matrix(p, &p->q, block.batch, block.kv_head, p->dim);
   const global_matrix k = head_matrix(&p->k, block.batch, block.kv_head, keys.end, p->dim);
@@ -119,7 +118,7 @@ DEVICE void attend(const ad_forward_launch *launch, ad_attention_shape shape) {
     } else {
       dot(shape, scores, q_tile, k_tile, p->dim);
     }
-    const patch at = {shape, false, table, key, !range_holds(seen_by_all, key, shape.step_rows)};
+    const patch at = {shape, false, table, key};
     find_logits(p, shape, scores, NULL);
     remove_keys(p, &at, scores);
 

@@ -17,7 +17,7 @@ DEVICE void add_tile(const ad_backward_launch *launch, ad_attention_shape shape,
   char *memory = shared_memory();
   const shared_tile own_tile = take_tile(&memory, shape, own_rows(shape));
   const shared_tile other_tile = take_tile(&memory, shape, shape.step_rows);
-  const patch at = {shape, false, table_at(memory, own_rows(shape)), key, true};
+  const patch at = {shape, false, table_at(memory, own_rows(shape)), key};
   const side queries = query_side(launch, batch, head), keys = key_side(p, batch, head / p->group, (int)band.keys);
   block_barrier();
   stage_table(at.table, head_table(launch, batch, head), query, team_of(shape));

@@ -42,14 +42,15 @@ DEVICE void differentiate(const ad_gpu_attention *p, const patch *at, accumulato
     kept = find_kept(p, at);
     drop(at->shape, gradients, kept, p->dropout_scale);
   }
-  FOR_SCORES (at->shape, f, i, j)
-    gradients[f].at[i][j] -= float_of_bits(field_at(at, FIELD_LSE_DELTA, f, i, j).words[1]);
+  FOR_SCORES (at->shape, f, i, j) {
+    gradients[f].at[i][j] -= shared_load_float(field_of(at, FIELD_LSE_DELTA, f, i, j) + sizeof(float));
+  }
   find_logits(p, at->shape, scores, of_mask ? NULL : gradients);
   remove_keys(p, at, scores);
 
   const float unit = score_unit(p);
   FOR_SCORES (at->shape, f, i, j) {
-    const float lse = float_of_bits(field_at(at, FIELD_LSE_DELTA, f, i, j).words[0]);
+    const float lse = shared_load_float(field_of(at, FIELD_LSE_DELTA, f, i, j));
     // Rounding in lse can leave a score above it, and no weight is above 1. Unlike fminf, this keeps a NaN.
     const float exponent = fmaf(scores[f].at[i][j], unit, -lse);
     scores[f].at[i][j] = fast_exp2((exponent > 0 ? 0 : exponent) * LOG2_E);

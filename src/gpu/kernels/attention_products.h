@@ -42,9 +42,9 @@ DEVICE shared_tile take_weights(char **next, ad_attention_shape shape) {
 DEVICE void stage_rows(ad_attention_shape shape, shared_tile tile, int rows, const global_matrix *matrix, int row,
                        int column) {
   if (shape.takes_any_layout) {
-    stage_tile(tile, rows, matrix, row, column, team_of(shape));
+    stage_tile(tile, rows, matrix, wide(row), wide(column), team_of(shape));
   } else {
-    stage_padded(tile, rows, matrix, row, column, team_of(shape));
+    stage_padded(tile, rows, matrix, wide(row), wide(column), team_of(shape));
   }
 }
 

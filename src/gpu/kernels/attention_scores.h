@@ -14,7 +14,6 @@ typedef struct {
   bool owns_keys; ///< The keys are then the rows, and the queries the columns.
   query_table table;
   int first_key; ///< Of the block, or of the step.
-  bool has_edge; ///< Some query does not see some key, by their positions.
 } patch;
 
 /// An unrolled loop over a lane's scores, which are scores[f].at[i][j].
@@ -33,13 +32,22 @@ DEVICE int key_at(const patch *at, int f, int i, int j) {
   return at->first_key + (at->owns_keys ? own_place(at->shape, f, i) : other_place(at->shape, f, j));
 }
 
-DEVICE bits64 field_at(const patch *at, query_field field, int f, int i, int j) {
-  return look_up(at->table, field, at->owns_keys ? other_place(at->shape, f, j) : own_place(at->shape, f, i));
+DEVICE const char *field_of(const patch *at, query_field field, int f, int i, int j) {
+  return field_address(at->table, field, at->owns_keys ? other_place(at->shape, f, j) : own_place(at->shape, f, i));
 }
 
 DEVICE bool is_in_band(const patch *at, int f, int i, int j) {
-  const bits64 keys = field_at(at, FIELD_KEYS, f, i, j);
+  const bits64 keys = shared_load_64(field_of(at, FIELD_KEYS, f, i, j));
   return key_at(at, f, i, j) >= (int)keys.words[0] && key_at(at, f, i, j) < (int)keys.words[1];
+}
+
+/// Whether some query of the block misses some key by its position. Neither end of a query's keys ever falls from one
+/// query to the next. What is computed for a query beyond the last does not matter.
+DEVICE bool has_edge(const patch *at) {
+  const int latest_first = (int)shared_load_32(field_address(at->table, FIELD_KEYS, at->table.queries - 1));
+  const int earliest_end = (int)shared_load_32(field_address(at->table, FIELD_KEYS, 0) + sizeof(int));
+  const int keys = at->owns_keys ? own_rows(at->shape) : at->shape.step_rows;
+  return at->first_key < latest_first || at->first_key + keys > earliest_end;
 }
 
 /// logit = score * this.
@@ -53,7 +61,7 @@ DEVICE void find_logits(const ad_gpu_attention *p, ad_attention_shape shape, acc
   const float scale = p->scale, softcap = p->softcap;
   FOR_SCORES (shape, f, i, j) scores[f].at[i][j] *= scale;
   if (softcap == 0) return;
-  const float inverse = fminf(1 / softcap, 0x1p127f);
+  const float inverse = p->inverse_softcap;
   FOR_SCORES (shape, f, i, j) {
     const float squashed = tanhf(scores[f].at[i][j] * inverse);
     scores[f].at[i][j] = softcap * squashed;
@@ -61,38 +69,39 @@ DEVICE void find_logits(const ad_gpu_attention *p, ad_attention_shape shape, acc
   }
 }
 
-/// What the mask adds to some fragments from `first` on, with -inf for a key that it or the band removes. With `dtype` a
-/// constant, the loads overlap.
-DEVICE void load_mask(accumulator to[], const ad_gpu_view *mask, anydim_dtype dtype, const patch *at, int first,
-                      int count) {
-  UNROLL for (int f = 0; f < count; f++) {
-    FOR_LANE_ROWS (i) {
-      FOR_LANE_COLUMNS (j) {
-        const int64_t row = (int64_t)join_words(field_at(at, FIELD_MASK_ROW, first + f, i, j));
-        const char *from = mask->data + row + key_at(at, first + f, i, j) * mask->stride_bytes[3];
-        const float removing = dtype == ANYDIM_BOOL ? 0 : -INFINITY;
-        const float value = is_in_band(at, first + f, i, j) ? global_load_element(dtype, from) : removing;
-        to[f].at[i][j] = dtype != ANYDIM_BOOL ? value : value == removing ? -INFINITY : 0;
-      }
+/// What the mask adds to a fragment, with -inf for a key that it or the band removes. With `dtype` a constant, the
+/// loads overlap.
+DEVICE accumulator load_mask(const ad_gpu_view *mask, anydim_dtype dtype, const patch *at, int f) {
+  const float removing = dtype == ANYDIM_BOOL ? 0 : -INFINITY;
+  accumulator added;
+  FOR_LANE_ROWS (i) {
+    FOR_LANE_COLUMNS (j) {
+      const int64_t row = (int64_t)join_words(shared_load_64(field_of(at, FIELD_MASK_ROW, f, i, j)));
+      const char *from = mask->data + row + wide(key_at(at, f, i, j)) * mask->stride_bytes[3];
+      const float value = is_in_band(at, f, i, j) ? global_load_element(dtype, from) : removing;
+      added.at[i][j] = dtype != ANYDIM_BOOL ? value : value == removing ? -INFINITY : 0;
     }
   }
+  return added;
 }
 
-/// There are registers for little of the mask, and a loop that is not unrolled keeps the compiler from loading more.
+/// Unrolled, this would load more of the mask than there are registers for. But registers cannot be indexed, so the
+/// fragments take turns in the first place.
 DEVICE void apply_mask(const ad_gpu_view *mask, const patch *at, accumulator scores[]) {
-  const int at_once = 1;
-  NO_UNROLL for (int first = 0; first < score_fragments(at->shape); first += at_once) {
-    accumulator added[2];
+  const int count = score_fragments(at->shape);
+  NO_UNROLL for (int f = 0; f < count; f++) {
+    accumulator masked;
     switch (mask->dtype) {
-    case ANYDIM_BOOL: load_mask(added, mask, ANYDIM_BOOL, at, first, at_once); break;
-    case ANYDIM_F16: load_mask(added, mask, ANYDIM_F16, at, first, at_once); break;
-    case ANYDIM_BF16: load_mask(added, mask, ANYDIM_BF16, at, first, at_once); break;
-    default: load_mask(added, mask, ANYDIM_F32, at, first, at_once); break;
+    case ANYDIM_BOOL: masked = load_mask(mask, ANYDIM_BOOL, at, f); break;
+    case ANYDIM_F16: masked = load_mask(mask, ANYDIM_F16, at, f); break;
+    case ANYDIM_BF16: masked = load_mask(mask, ANYDIM_BF16, at, f); break;
+    default: masked = load_mask(mask, ANYDIM_F32, at, f); break;
     }
-    FOR_SCORES (at->shape, f, i, j) {
-      const float x = added[f % at_once].at[i][j];
-      if (f - f % at_once == first) scores[f].at[i][j] = x == -INFINITY ? x : scores[f].at[i][j] + x;
+    FOR_LANE_ROWS (i) {
+      FOR_LANE_COLUMNS (j) masked.at[i][j] += masked.at[i][j] == -INFINITY ? 0 : scores[0].at[i][j];
     }
+    UNROLL for (int next = 1; next < count; next++) scores[next - 1] = scores[next];
+    scores[count - 1] = masked;
   }
 }
 
@@ -100,7 +109,7 @@ DEVICE void apply_mask(const ad_gpu_view *mask, const patch *at, accumulator sco
 DEVICE void remove_keys(const ad_gpu_attention *p, const patch *at, accumulator scores[]) {
   if (p->mask.dtype != ANYDIM_NO_DTYPE) {
     apply_mask(&p->mask, at, scores);
-  } else if (at->has_edge) {
+  } else if (has_edge(at)) {
     FOR_SCORES (at->shape, f, i, j) scores[f].at[i][j] = is_in_band(at, f, i, j) ? scores[f].at[i][j] : -INFINITY;
   }
 }
@@ -114,7 +123,7 @@ DEVICE uint64_t find_kept(const ad_gpu_attention *p, const patch *at) {
     uint64_t of_fragment = 0;
     FOR_LANE_ROWS (i) {
       FOR_LANE_COLUMNS (j) {
-        const uint64_t row_key = join_words(field_at(at, FIELD_DROPOUT_KEY, f, i, j));
+        const uint64_t row_key = join_words(shared_load_64(field_of(at, FIELD_DROPOUT_KEY, f, i, j)));
         const bool stays = dropout_draw(row_key, (uint32_t)key_at(at, f, i, j)) >= p->dropout_threshold;
         of_fragment |= stays ? bit_of_score(0, i, j) : 0;
       }

@@ -26,11 +26,7 @@ DEVICE query_table table_at(char *base, int queries) {
 }
 
 DEVICE char *field_address(query_table table, int field, int entry) {
-  return table.base + ((int64_t)field * table.queries + entry) * AD_QUERY_FIELD_BYTES;
-}
-
-DEVICE bits64 look_up(query_table table, query_field field, int entry) {
-  return shared_load_64(field_address(table, field, entry));
+  return table.base + (wide(field) * wide(table.queries) + entry) * AD_QUERY_FIELD_BYTES;
 }
 
 DEVICE uint64_t join_words(bits64 bits) { return (uint64_t)bits.words[1] << 32 | bits.words[0]; }
@@ -44,17 +40,16 @@ DEVICE bits64 split_words(uint64_t x) {
 DEVICE void describe_query(bits64 fields[], const ad_gpu_attention *p, const ad_band *band, int batch, int head,
                            int query) {
   const ad_range keys = band_keys(band, query, query);
-  const int64_t *strides = p->mask.stride_bytes;
   fields[FIELD_KEYS].words[0] = (uint32_t)keys.first;
   fields[FIELD_KEYS].words[1] = query < p->queries ? (uint32_t)keys.end : 0;
-  fields[FIELD_MASK_ROW] = split_words((uint64_t)(batch * strides[0] + head * strides[1] + query * strides[2]));
+  fields[FIELD_MASK_ROW] = split_words((uint64_t)row_offset(&p->mask, batch, head, query));
   fields[FIELD_DROPOUT_KEY] = split_words(p->dropout_threshold ? dropout_row_key(p->seed, batch, head, query) : 0);
 }
 
 /// The backward pass fills in a table for each head beforehand, in the workspace.
 DEVICE query_table head_table(const ad_backward_launch *launch, int batch, int head) {
-  const int64_t index = (int64_t)batch * launch->problem.kv_heads * launch->problem.group + head;
-  return table_at(launch->tables + index * launch->table_queries * table_bytes(1), launch->table_queries);
+  const int64_t index = wide(batch * launch->problem.kv_heads * launch->problem.group + head);
+  return table_at(launch->tables + index * wide(launch->table_queries) * table_bytes(1), launch->table_queries);
 }
 
 /// Starts to copy a part of such a table, from an even query on.

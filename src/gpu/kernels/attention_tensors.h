@@ -14,19 +14,22 @@ DEVICE int take_axis(unsigned *index, int size) {
 
 DEVICE int tiles_over(int count, int tile) { return (int)((unsigned)(count + tile - 1) / (unsigned)tile); }
 
+/// Widens an index, which is never negative, without a register for its sign.
+DEVICE int64_t wide(int index) { return (unsigned)index; }
+
+DEVICE int64_t row_offset(const ad_gpu_view *view, int batch, int head, int row) {
+  const int64_t *strides = view->stride_bytes;
+  return wide(batch) * strides[0] + wide(head) * strides[1] + wide(row) * strides[2];
+}
+
 DEVICE char *row_address(const ad_gpu_view *view, int batch, int head, int row) {
-  return view->data + batch * view->stride_bytes[0] + head * view->stride_bytes[1] + row * view->stride_bytes[2];
+  return view->data + row_offset(view, batch, head, row);
 }
 
 DEVICE global_matrix head_matrix(const ad_gpu_view *view, int batch, int head, int rows, int columns) {
-  const global_matrix matrix = {row_address(view, batch, head, 0),
-                                view->dtype,
-                                rows,
-                                columns,
-                                view->stride_bytes[2],
-                                view->stride_bytes[3],
-                                1,
-                                0};
+  char *data = row_address(view, batch, head, 0);
+  const int64_t *strides = view->stride_bytes;
+  const global_matrix matrix = {data, view->dtype, wide(rows), wide(columns), strides[2], strides[3], 1, 0};
   return matrix;
 }
 
@@ -42,7 +45,7 @@ DEVICE global_matrix group_matrix(const ad_gpu_attention *p, const ad_gpu_view *
 
 /// Before it is clamped.
 DEVICE int length_of_batch(ad_gpu_lengths lengths, int batch, int keys) {
-  return lengths.data ? (int)global_load_32(lengths.data + batch * lengths.stride_bytes) : keys;
+  return lengths.data ? (int)global_load_32(lengths.data + wide(batch) * lengths.stride_bytes) : keys;
 }
 
 DEVICE ad_band band_of(const ad_gpu_attention *p, int batch) {
@@ -58,10 +61,6 @@ typedef struct {
 DEVICE short_range shorten(ad_range range) {
   const short_range same = {(int)range.first, (int)range.end};
   return same;
-}
-
-DEVICE bool range_holds(short_range range, int first, int count) {
-  return first >= range.first && first + count <= range.end;
 }
 
 #endif

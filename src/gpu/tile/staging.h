@@ -38,23 +38,23 @@ DEVICE tile_share share_of(shared_tile tile, int piece_columns, team threads) {
 /// Copies the first `bytes` of each of the thread's chunks. Only a matrix's last tile pays for asking where it ends.
 DEVICE void stage_share(shared_tile tile, int rows, const global_matrix *matrix, int64_t row, int64_t column,
                         tile_share share, int bytes) {
-  const char *from =
-      matrix->data + (row + share.row) * matrix->row_bytes + (column + share.column) * tile_element_bytes(tile);
-  const int64_t step_bytes = share.row_step * matrix->row_bytes;
+  const int64_t column_bytes = (column + share.column) * tile_element_bytes(tile);
   if (share.row_step > rows && share.row >= rows) return;
-  if (row + rows <= matrix->rows) {
-    UNROLL for (int r = 0; r < rows; r += share.row_step, from += step_bytes) {
+  if (matrix->fold == 1 && row + rows <= matrix->rows) {
+    const char *from = matrix_row(matrix, row + share.row) + column_bytes;
+    UNROLL for (int r = 0; r < rows; r += share.row_step, from += share.row_step * matrix->row_bytes) {
       const int offset = tile_offset(tile, share.row + r % 8, share.column);
       async_copy_128(tile_address_from(tile, offset, r - r % 8, 0), from, bytes);
     }
   } else {
-    NO_UNROLL for (int r = share.row; r < rows; r += share.row_step, from += step_bytes) {
+    NO_UNROLL for (int r = share.row; r < rows; r += share.row_step) {
+      const char *from = matrix_row(matrix, row + r) + column_bytes;
       async_copy_128(tile_address(tile, r, share.column), from, row + r < matrix->rows ? bytes : 0);
     }
   }
 }
 
-/// For a matrix that is aligned, not folded, and of the tile's dtype. It takes few instructions and waits for nothing.
+/// For a matrix that is aligned and of the tile's dtype. It takes few instructions and waits for nothing.
 DEVICE void stage_aligned(shared_tile tile, int rows, const global_matrix *matrix, int64_t row, int64_t column,
                           team threads) {
   const int chunk_columns = CHUNK_BYTES / tile_element_bytes(tile);
@@ -96,38 +96,36 @@ DEVICE void stage_floats(shared_tile tile, int rows, const global_matrix *matrix
   const tile_share share = share_of(tile, matrix->dtype == ANYDIM_F32 ? 4 : CHUNK_HALVES, threads);
   const readable_span span = readable_span_of(matrix);
   const int count = count_before(matrix->columns, column + share.column, 4);
-  const bool is_aligned = matrix_is_aligned(matrix);
   NO_UNROLL for (int r = share.row; r < rows; r += share.row_step) {
     char *to = tile_address(tile, r, share.column);
     if (matrix->dtype == ANYDIM_F32) {
       const char *from = matrix_row(matrix, row + r) + (column + share.column) * matrix->column_bytes;
       const int own = row + r < matrix->rows ? count : 0;
-      if (is_aligned) {
-        async_copy_128(to, from, 4 * own);
-      } else {
-        UNROLL for (int i = 0; i < 4; i++) async_copy_32(to + 4 * i, from + i * matrix->column_bytes, i < own ? 4 : 0);
-      }
+      UNROLL for (int i = 0; i < 4; i++) async_copy_32(to + 4 * i, from + i * matrix->column_bytes, i < own ? 4 : 0);
       continue;
     }
     const halves_request request = request_halves(matrix, span, row + r, column + share.column);
     const bits128 halves = receive_halves(matrix, &request);
-    bits128 floats[2];
-    UNROLL for (int i = 0; i < CHUNK_HALVES; i++) {
-      const uint16_t half = (uint16_t)(halves.words[i / 2] >> i % 2 * 16);
-      floats[i / 4].words[i % 4] = bits_of_float(widen_half(matrix->dtype, half));
+    // Eight threads' first chunks span two lines of banks, so those in the second line start with their other chunk.
+    UNROLL for (int turn = 0; turn < 2; turn++) {
+      const bool is_second = turn != share.column * 4 / BANK_LINE_BYTES % 2;
+      bits128 floats;
+      UNROLL for (int i = 0; i < 4; i++) {
+        const uint32_t pair = is_second ? halves.words[2 + i / 2] : halves.words[i / 2];
+        floats.words[i] = bits_of_float(widen_half(matrix->dtype, (uint16_t)(pair >> i % 2 * 16)));
+      }
+      shared_store_128(tile_address(tile, r, share.column + 4 * is_second), floats);
     }
-    shared_store_128(to, floats[0]);
-    shared_store_128(tile_address(tile, r, share.column + 4), floats[1]);
   }
 }
 
 /// For any matrix of the tile's dtype, or of any float dtype if the tile is of f32.
 DEVICE void stage_tile(shared_tile tile, int rows, const global_matrix *matrix, int64_t row, int64_t column,
                        team threads) {
-  if (tile.dtype == ANYDIM_F32) {
-    stage_floats(tile, rows, matrix, row, column, threads);
-  } else if (matrix->fold == 1 && matrix_is_aligned(matrix)) {
+  if (matrix->dtype == tile.dtype && matrix_is_aligned(matrix)) {
     stage_aligned(tile, rows, matrix, row, column, threads);
+  } else if (tile.dtype == ANYDIM_F32) {
+    stage_floats(tile, rows, matrix, row, column, threads);
   } else {
     stage_halves(tile, rows, matrix, row, column, threads);
   }
@@ -161,8 +159,10 @@ DEVICE void store_tile(const global_matrix *matrix, int64_t row, int64_t column,
   if (in_fours == columns) return;
   NO_UNROLL for (int r = threads.member / WARP_LANES; r < own_rows; r += threads.size / WARP_LANES) {
     char *to = matrix_row(matrix, row + r) + column * matrix->column_bytes;
-    NO_UNROLL for (int c = in_fours + lane_index(); c < columns; c += WARP_LANES) {
-      global_store_element(matrix->dtype, to + c * matrix->column_bytes, shared_load_float(tile_address(tile, r, c)));
+    UNROLL for (int first = 0; first < tile.columns; first += WARP_LANES) {
+      const int c = first + lane_index();
+      const float x = shared_load_float(tile_address(tile, r, c & (tile.columns - 1)));
+      if (c >= in_fours && c < columns) global_store_element(matrix->dtype, to + c * matrix->column_bytes, x);
     }
   }
 }
