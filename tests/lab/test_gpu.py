@@ -39,12 +39,27 @@ def launches(gpu):
     return [line.split()[0] for line in (gpu.folder / "launches.log").read_text().splitlines()]
 
 
+BOTH_PASSES = {"pass": ["forward", "backward"]}
 TOUR = {
-    "chain": ("manual", {"n": 9003, "dtype": ["f32", "f16", "bf16"]}, ()),
+    "attention": (
+        "anydim naive padded",
+        {"heads": 2, "seq": 20, "head_dim": 11, "dtype": "f16", **BOTH_PASSES},
+        ({"causal": True, "mask": "bool", "kv_heads": 1}, {"groups": "1x16+2x7", "pad_to": 24, "padding": "per_call"}),
+    ),
+    "gemm": ("anydim padded", {"m": 21, "n": 13, "k": 37, "dtype": "bf16"}, ({"pad_to": 16}, {"groups": "2x16+3x7"})),
+    "fused": ("anydim separate", {"shape": "a=9x20 b=20x30 bias=30", "dtype": "f16"}, ()),
+    "addmm": ("anydim separate manual", {"m": 21, "n": 13, "k": 37, "dtype": "f32"}, ()),
+    "chain": ("anydim separate manual", {"n": 9003, "dtype": ["f32", "f16", "bf16"]}, ()),
+    "norm": ("anydim", {"rows": 5, "width": 107, "kind": ["layer", "rms"], "dtype": "f16", **BOTH_PASSES}, ()),
     "bandwidth": (
         "anydim",
         {"megabytes": 1, "dtype": "f32"},
         ({"op": ["read", "write", "copy", "triad", "upload", "download"]}, {"dtype": ["f16", "bf16"]}),
+    ),
+    "transformer": (
+        "anydim naive",
+        {"batch": 1, "seq": 9, "d_model": 12, "heads": 2, "ffn": 20, "layers": 1, "amp": True, **BOTH_PASSES},
+        (),
     ),
 }
 
