@@ -50,9 +50,13 @@ if(ANYDIM_CUDA_STUB)
   anydim_test_driver(stub_driver ${ANYDIM_CUDA_STUB} "no device" "toolkit's stub")
 endif()
 
-# The conformance tables, through the library's own host code.
+# The conformance tables, through the library's own host code. A sanitizer gains nothing from the repeat.
+set(once "")
+if(ANYDIM_SANITIZE)
+  set(once --once)
+endif()
 foreach(name IN LISTS tables)
-  anydim_add_test(gpu.${name} conformance --device cuda --once ${name})
+  anydim_add_test(gpu.${name} conformance --device cuda ${once} ${name})
   set_property(TEST gpu.${name} APPEND PROPERTY ENVIRONMENT LD_LIBRARY_PATH=$<TARGET_FILE_DIR:emulator>)
 endforeach()
 
