@@ -57,7 +57,7 @@ typedef struct {
 /// Warps of 64 x 64, whose 4 stages take 64 KB, as do the finished sums. Or, for a few rows, whose time is that of
 /// reading b: warps of 16 x 32, and steps as deep as a cache line.
 PORTABLE ad_gemm_shape gemm_shape(anydim_dtype dtype, bool is_thin) {
-  const int bytes = (int)dtype_bytes(dtype);
+  const int bytes = dtype == ANYDIM_F32 ? 4 : 2;
   const ad_gemm_shape wide = {dtype, AD_GEMM_WIDE_ROWS, 2, 64 / bytes, 4};
   const ad_gemm_shape thin = {dtype, AD_GEMM_THIN_ROWS, 1, 128 / bytes, 3};
   return is_thin ? thin : wide;
