@@ -22,9 +22,16 @@ static const probe_loops *const LOOPS[] = {
 #endif
 };
 
+// Asked once, since this is timed with every pass: in a virtual machine CPUID takes as long as reading half a megabyte.
+static const char *best_isa(void) {
+  static const char *best;
+  for (int i = 0; !best; i++)
+    if (!anydim_available_isa(i + 1)) best = anydim_available_isa(i);
+  return best;
+}
+
 static const probe_loops *loops_for(const char *isa) {
-  for (int i = 0; !isa; i++)
-    if (!anydim_available_isa(i + 1)) isa = anydim_available_isa(i);
+  if (!isa) isa = best_isa();
   size_t found = sizeof LOOPS / sizeof LOOPS[0] - 1;
   while (found > 0 && strcmp(LOOPS[found]->isa, isa) != 0) found--;
   return LOOPS[found];
