@@ -54,12 +54,13 @@ static json_t *measure_ceilings(bench *lab, const trial *on, bool is_first) {
   site *where = on->where;
   // Past many times the last cache, more bytes show nothing new. The probe must not crowd out the case, either.
   const double most_bytes = fmin(fmax(where->is_emulated ? 0 : 1e9, 8 * where->last_cache_bytes), on->spare_bytes / 2);
-  const double share = fmin(1, most_bytes / (task->read_bytes + task->written_bytes));
+  const double read_bytes = task->read_bytes - task->unneeded_bytes;
+  const double share = fmin(1, most_bytes / (read_bytes + task->written_bytes));
   worker *prober = where->why_no_kernels || task->is_transfer ? NULL : pool_prober(lab->pool, where->device);
   const json_t *reply = NULL;
   if (prober) {
     json_t *request = json_pack("{ss ss sf sf sI sb}", "op", "ceiling", "dtype", anydim_dtype_name(task->precision),
-                                "read_bytes", share * task->read_bytes, "written_bytes", share * task->written_bytes,
+                                "read_bytes", share * read_bytes, "written_bytes", share * task->written_bytes,
                                 "flush_bytes", (json_int_t)where->flush_bytes, "settles", is_first);
     if (worker_ask(prober, request, &reply) != OUTCOME_OK) reply = NULL;
     worker_pause(prober);

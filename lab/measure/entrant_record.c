@@ -40,7 +40,8 @@ static void add_speed(json_t *record, const entrant *self) {
 
   const double seconds = field_number(timing, "p50") / 1e3;
   const double tflops = task->flops > 0 ? task->flops / seconds / 1e12 : NAN;
-  const double gbs = (task->read_bytes + (task->is_transfer ? 0 : task->written_bytes)) / seconds / 1e9;
+  const double bytes = task->read_bytes - task->unneeded_bytes + (task->is_transfer ? 0 : task->written_bytes);
+  const double gbs = bytes / seconds / 1e9;
   json_object_set_new(record, "tflops", number_or_null(tflops));
   json_object_set_new(record, "bandwidth_gbs", number_or_null(gbs));
   if (task->tokens > 0) json_object_set_new(record, "tokens_per_s", number_or_null(task->tokens / seconds));

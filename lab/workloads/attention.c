@@ -87,6 +87,23 @@ static double pairs_up_to(int64_t last, int64_t queries, int64_t keys) {
   return triangle(queries + last) - triangle(last) - triangle(queries + last - keys);
 }
 
+static double kept_pairs(const problem *task, key_band band) {
+  const int64_t queries = case_integer(task->values, "seq"), keys = case_integer(task->values, "kv_seq");
+  return pairs_up_to(band.last, queries, keys) - pairs_up_to(band.first - 1, queries, keys);
+}
+
+// The share of `count` places, from 0 on, that lie outside first..last.
+static double share_outside(int64_t first, int64_t last, int64_t count) {
+  return 1 - fmax(0, fmin((double)last + 1, (double)count) - fmax((double)first, 0)) / (double)count;
+}
+
+// No kernel reads the keys that no query sees, such as most of a cache behind a window, or the queries that see none.
+static double unneeded_bytes(const anydim_attention_args *args, key_band band) {
+  const int64_t queries = args->q.shape[2], keys = args->k.shape[2];
+  return share_outside(band.first, band.last + queries - 1, keys) * (view_bytes(&args->k) + view_bytes(&args->v)) +
+         share_outside(-band.last, keys - 1 - band.first, queries) * view_bytes(&args->q);
+}
+
 static void describe_group(problem *task, const head_groups *groups, int part) {
   const json_t *values = task->values;
   const anydim_dtype dtype = case_dtype(values);
@@ -123,7 +140,8 @@ static void describe_group(problem *task, const head_groups *groups, int part) {
 
   const anydim_attention_args args = forward_args(task, part);
   const key_band band = attention_band(&args);
-  const double pairs = pairs_up_to(band.last, queries, keys) - pairs_up_to(band.first - 1, queries, keys);
+  const double pairs = kept_pairs(task, band);
+  task->unneeded_bytes += unneeded_bytes(&args, band);
   task->flops += (backward ? 2.5 : 1) * 2 * (double)batch * (double)heads * pairs * (double)(dim + value_dim);
 }
 
@@ -136,6 +154,9 @@ static void describe(problem *task) {
   const anydim_dtype dtype = case_is(values, "mask", "bool") ? ANYDIM_BOOL : case_dtype(values);
   const anydim_tensor shape = SHAPE(dtype, 1, 1, case_integer(values, "seq"), case_integer(values, "kv_seq"));
   problem_add_input(task, "mask", EVERY_PART, shape, STORED_IN_ORDER);
+  const anydim_attention_args args = forward_args(task, 0);
+  const double removed_pairs = view_elements(&shape) - kept_pairs(task, attention_band(&args));
+  task->unneeded_bytes += removed_pairs * (double)anydim_dtype_bytes(dtype);
 }
 
 // Makes each head's last key parallel to its last query, and long enough to take about half of that row's weight.

@@ -34,6 +34,7 @@ typedef struct problem {
   double flops;
   double tokens;                    // a call's, or 0 if the workload has none
   double read_bytes, written_bytes; // each input and each output, once
+  double unneeded_bytes;            // of read_bytes, those that the answer does not depend on, and no rate counts
   size_t input_span, output_span;   // the bytes that placing them takes
   bool is_too_large;                // for any address space; the spans and strides then mean nothing
   bool is_transfer; // between the host and a GPU: its bytes count once, and the device's ceilings do not apply

@@ -10,9 +10,11 @@ def amount(record, rate, unit):
 
 def kept_pairs(case):
     shift = case["kv_seq"] - case["seq"] if case["align"] == "end" else 0
-    distances = [j - i - shift for i in range(case["seq"]) for j in range(case["kv_seq"])]
+    distances = {(i, j): j - i - shift for i in range(case["seq"]) for j in range(case["kv_seq"])}
     window = case["window"]
-    return sum((d <= 0 or not case["causal"]) and (window is None or abs(d) <= window) for d in distances)
+    return [
+        at for at, d in distances.items() if (d <= 0 or not case["causal"]) and (window is None or abs(d) <= window)
+    ]
 
 
 ATTENTION_CASES = (
@@ -31,7 +33,7 @@ def test_attention_and_its_baseline_are_right_and_count_only_kept_pairs(anydim, 
     sizes = {"batch": 2, "heads": 4, "seq": 33, "head_dim": 11, "pass": direction}
     for record in measured(anydim, "attention", "anydim naive", *ATTENTION_CASES, **sizes):
         case = record["case"]
-        work = 2 * case["batch"] * case["heads"] * kept_pairs(case) * (case["head_dim"] + case["value_dim"])
+        work = 2 * case["batch"] * case["heads"] * len(kept_pairs(case)) * (case["head_dim"] + case["value_dim"])
         assert amount(record, "tflops", 1e12) == work * (2.5 if direction == "backward" else 1), case
 
 
@@ -40,6 +42,16 @@ def test_attention_moves_no_scores_and_the_baseline_keeps_them(anydim):
     assert [amount(record, "bandwidth_gbs", 1e9) for record in (flash, naive)] == [4 * 8 * 512 * 8 * 4] * 2
     assert flash["memory_bytes"] < 8 * 512 * 512 * 4 <= naive["memory_bytes"]
     assert (flash["kernel_count"], naive["kernel_count"]) == (1, 3)
+
+
+def test_attention_counts_no_bytes_that_a_window_or_causal_leaves_unread(anydim):
+    shapes = ({"seq": 3, "window": 4}, {"seq": 3, "causal": True}, {"seq": 70, "causal": True})
+    axes = {"heads": 1, "kv_seq": 50, "head_dim": 8, "mask": "bias", "align": ["start", "end"]}
+    for record in measured(anydim, "attention", "anydim", *shapes, **axes):
+        pairs = kept_pairs(record["case"])
+        queries, keys = (len(set(places)) for places in zip(*pairs, strict=True))
+        rows = queries + 2 * keys + record["case"]["seq"]
+        assert amount(record, "bandwidth_gbs", 1e9) == 4 * (8 * rows + len(pairs)), record["case"]
 
 
 def test_groups_give_one_answer_grouped_separate_or_padded(anydim):
