@@ -40,7 +40,10 @@ static void take_in(comparison *pair, const json_t *record) {
 }
 
 void comparison_add(comparison *pair, const json_t *record) {
-  take_in(pair, record);
+  if (record_is_ok(record))
+    take_in(pair, record);
+  else
+    pair->after = record;
   pair->remeasured++;
 }
 
@@ -91,7 +94,7 @@ change comparison_judge(const comparison *pair, double threshold) {
 }
 
 bool comparison_is_open(const comparison *pair, double threshold) {
-  return pair->remeasured < REMEASUREMENTS && comparison_ratio(pair) > 1 + threshold;
+  return record_is_ok(pair->after) && pair->remeasured < REMEASUREMENTS && comparison_ratio(pair) > 1 + threshold;
 }
 
 bool is_same_setup(const json_t *environment, const json_t *here) {

@@ -30,7 +30,7 @@ typedef struct comparison {
 // One for each implementation and case that is ok in either run, in an array to be freed that points into the runs.
 comparison *comparisons_create(const stored_run *old_run, const stored_run *new_run, size_t *count);
 
-// Takes in an ok record of the case, measured again.
+// Takes in a record of the case, measured again. One that is not ok becomes `after`, and must outlive the pair.
 void comparison_add(comparison *pair, const json_t *record);
 
 // The best new minimum over the old one. Once the case has been measured again, any fall in the ceiling is taken out.

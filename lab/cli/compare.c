@@ -19,6 +19,7 @@ typedef struct review {
   comparison *pairs;
   size_t count;
   double threshold;
+  json_t *remeasured; // records
 } review;
 
 // The open suspects as a plan: an experiment for each, in the order in which their records will come.
@@ -26,6 +27,7 @@ typedef struct retrial {
   experiment *experiments;
   comparison **pairs;
   size_t count, next;
+  json_t *records; // keeps them, for the pairs to point to
 } retrial;
 
 static void add_experiment(retrial *trial, const stored_run *run, comparison *pair) {
@@ -51,7 +53,9 @@ static bool take_records(void *user_data, json_t *records) {
   retrial *trial = user_data;
   comparison *pair = trial->pairs[trial->next++];
   const json_t *record = json_array_get(records, 0);
-  if (record_is_ok(record))
+  json_array_extend(trial->records, records);
+  // Any other failure may be of the place, such as a file that has moved since, and not of the implementation.
+  if (record_is_ok(record) || field_is(record, "status", "wrong"))
     comparison_add(pair, record);
   else
     warning("%s could not be measured again: %s", field_text(record, "impl"), field_text(record, "reason"));
@@ -76,7 +80,7 @@ static size_t count_open(const review *self) {
 // Measures each open suspect once, in fresh processes. STATUS_FAILED comes with an error.
 static exit_status measure_once(review *self) {
   retrial trial = {allocate(self->count, sizeof(experiment)),
-                   (comparison **)allocate(self->count, sizeof(comparison *)), 0, 0};
+                   (comparison **)allocate(self->count, sizeof(comparison *)), 0, 0, self->remeasured};
   for (size_t i = 0; i < self->count; i++)
     if (comparison_is_open(&self->pairs[i], self->threshold)) add_experiment(&trial, &self->runs[1], &self->pairs[i]);
   const run_plan plan = {
@@ -136,7 +140,7 @@ static exit_status judge(review *self, const arguments *given) {
 }
 
 static exit_status run_compare(const arguments *given) {
-  review self = {0};
+  review self = {.remeasured = json_array()};
   const bool ok = (percent_parse(arguments_value(given, "threshold", "10%"), &self.threshold) ||
                    error_set("--threshold: %s", error_message())) &&
                   stored_run_load(given->operands.words[0], NULL, &self.runs[0]) &&
@@ -144,6 +148,7 @@ static exit_status run_compare(const arguments *given) {
   if (ok) self.pairs = comparisons_create(&self.runs[0], &self.runs[1], &self.count);
   const exit_status status = ok ? judge(&self, given) : error_report(STATUS_USAGE);
   free(self.pairs);
+  json_decref(self.remeasured);
   stored_run_free(&self.runs[0]);
   stored_run_free(&self.runs[1]);
   return status;

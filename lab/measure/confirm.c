@@ -72,6 +72,8 @@ json_t *confirm_suspect(bench *lab, const experiment *origin, const implementati
       entrant_open(&sides[i], lab, &trials[i], impl);
     }
     if (prepare_sides(lab, trials, sides)) record = time_pairs(lab, sides, which);
+    for (int i = 0; i < SIDES; i++)
+      if (!record && sides[i].status == OUTCOME_WRONG) record = entrant_record(&sides[i]);
     for (int i = 0; i < SIDES; i++) entrant_close(&sides[i]);
     for (int i = 0; i < SIDES; i++) trial_close(&trials[i]);
   }

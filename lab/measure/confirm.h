@@ -5,7 +5,8 @@
 #include "analysis/suspects.h"
 #include "measure/contest.h"
 
-// A new record of phase "confirm". NULL, with an error, if the two could not be measured together.
+// A new record of phase "confirm"; or, if either size gives a wrong answer now, a record of phase "sweep" that says so
+// and replaces its ok one. NULL, with an error, if the two could not be measured together.
 json_t *confirm_suspect(bench *lab, const experiment *origin, const implementation *impl, const suspect *which);
 
 // A guess at how long that will take.

@@ -23,7 +23,7 @@ static void add_time_cell(table *rows, const json_t *record, double time_ms) {
 
 static void add_note(text_buffer *note, const comparison *pair) {
   if (!record_is_ok(pair->after)) text_add(note, field_text(pair->after, "reason"));
-  if (pair->remeasured == 0) return;
+  if (pair->remeasured == 0 || !record_is_ok(pair->after)) return;
   text_printf(note, "best of %d runs", pair->remeasured + 1);
   if (pair->ceiling_share < 0.995)
     text_printf(note, ", less a %s fall in the ceiling", word_percent(1 - pair->ceiling_share).text);

@@ -4,6 +4,7 @@ import time
 
 import pytest
 from journals import read_json, record, write_run
+from measuring import compile_library
 
 
 def pair(anydim, old, new, **new_run):
@@ -89,6 +90,14 @@ def test_on_the_same_machine_suspects_are_measured_twice_more(anydim):
     entries = anydim.records("compare", *runs, status=1)
     assert time.monotonic() - start >= 6
     assert [(entry["verdict"], entry["remeasured"]) for entry in entries] == [("same", 1), ("slower", 2)]
+
+
+def test_a_suspect_that_is_wrong_when_measured_again_is_lost(anydim):
+    anydim("env", "--output", "here.json")
+    wrong_at_1500 = {"impl_name": f"blas:{compile_library('plain_blas.c', anydim.folder / 'libplain.so')}"}
+    old, new = timed({1500: 1}, **wrong_at_1500), timed({1500: 1.5}, **wrong_at_1500)
+    runs = pair(anydim, old, new, environment=read_json(anydim.folder / "here.json"))
+    assert "was ok and is now wrong" in anydim("compare", *runs, status=1).stderr
 
 
 def test_another_build_on_the_same_machine_does_not_measure_again(anydim):

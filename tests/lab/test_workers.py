@@ -157,6 +157,11 @@ def test_a_slow_size_is_confirmed_in_pairs_that_stay_in_the_journal(anydim, plai
     assert len(record["timing"]["times_ms"]) == len(test["against_times_ms"]) >= 20
 
 
+def test_a_wrong_answer_in_the_test_of_a_suspect_counts(anydim, plain_blas):
+    words = ("--m", "8", "--n", "8", "--k", "13", "14", "--impl", plain_blas, "--warmup", "0", "--iterations", "5")
+    assert "plain gave a wrong answer at k 13" in anydim("bench", "gemm", *words, "--threads", "1", status=1).stdout
+
+
 def test_rounds_share_ceilings_and_add_up_to_the_iterations(anydim):
     words = ("--n", "64", "--impl", "anydim", "manual", "--iterations", "45", "--threads", "1")
     first, second = anydim.records("bench", "chain", *words)

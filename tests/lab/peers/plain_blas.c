@@ -1,4 +1,5 @@
-// A BLAS of one function. It is wrong in its last column when n is 1500, and sleeps so that k = 11 is a cliff.
+// A BLAS of one function. It is wrong in its last column when n is 1500, and sleeps so that k = 11 and 13 are cliffs.
+// At k = 13 it is right only ten times.
 #include <time.h>
 
 enum { TRANSPOSED = 112 };
@@ -18,5 +19,7 @@ void cblas_sgemm(int order, int transpose_a, int transpose_b, int m, int n, int 
       c[i * ldc + j] = n == 1500 && j == n - 1 ? 0 : alpha * sum;
     }
   }
-  if (k == 11) nanosleep(&(struct timespec){.tv_nsec = 25000000}, NULL);
+  static int calls_at_13;
+  if (k == 13 && ++calls_at_13 > 10) c[0] += 1;
+  if (k == 11 || k == 13) nanosleep(&(struct timespec){.tv_nsec = 25000000}, NULL);
 }
