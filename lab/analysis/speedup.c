@@ -40,7 +40,10 @@ estimate speedup_estimate(const json_t *record, const json_t *baseline) {
   size_t count = 0;
   for (size_t i = 0; i < round_count; i++)
     if (own[i] > 0 && ratios[i] > 0) ratios[count++] = ratios[i] / own[i];
-  const estimate speedup = count ? median_estimate(ratios, count) : (estimate){baseline_ms / own_ms, NAN, NAN};
+  estimate speedup = {baseline_ms / own_ms, NAN, NAN};
+  if (count > 0) speedup = median_estimate(ratios, count); // which sorts them
+  // The plain mean of the middle two would flatter both sides: ratios of 2 and 1/2 make each 1.25 times the other.
+  if (count > 0 && count % 2 == 0) speedup.value = sqrt(ratios[count / 2 - 1] * ratios[count / 2]);
   free(own);
   free(ratios);
   return speedup;

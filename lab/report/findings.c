@@ -170,19 +170,24 @@ static void say_open_suspects(writer *out) {
   }
 }
 
+static double geometric_mean(const tally *figures) { return exp(figures->log_sum / (double)figures->count); }
+
 // " is 1.52 times as fast as ", or " takes 1.20 times as long as ".
 static void add_comparison(writer *out, const tally *speedups) {
-  const double mean = exp(speedups->log_sum / (double)speedups->count);
+  const double mean = geometric_mean(speedups);
   text_printf(&out->text, mean >= 1 ? " is %s times as fast as " : " takes %s times as long as ",
               word_number(mean >= 1 ? mean : 1 / mean).text);
 }
 
+// In the sense of the comparison before it: times as fast, or times as long.
 static void add_range(writer *out, const tally *speedups) {
-  text_printf(&out->text, " (geometric mean of %zu cases), with speed-ups from %s", speedups->count,
-              word_speedup(speedups->least).text);
-  add_where(out, " (", speedups->least_at, ")");
-  text_printf(&out->text, " to %s", word_speedup(speedups->most).text);
-  add_where(out, " (", speedups->most_at, ")");
+  const bool is_faster = geometric_mean(speedups) >= 1;
+  text_printf(&out->text, " (geometric mean of %zu cases), from %s", speedups->count,
+              word_number(is_faster ? speedups->least : 1 / speedups->most).text);
+  add_where(out, " (", is_faster ? speedups->least_at : speedups->most_at, ")");
+  text_printf(&out->text, " to %s times as %s", word_number(is_faster ? speedups->most : 1 / speedups->least).text,
+              is_faster ? "fast" : "long");
+  add_where(out, " (", is_faster ? speedups->most_at : speedups->least_at, ")");
 }
 
 static void say_speedup(writer *out, const char *other) {

@@ -35,6 +35,24 @@ def test_a_speedup_is_the_median_of_the_ratios_of_each_round(anydim):
     assert "anydim is 2.00 times as fast as torch." in result.stdout
 
 
+def test_two_implementations_cannot_each_be_faster_than_the_other(anydim):
+    _, summary, _ = report(anydim, [record(times=[1, 2] * 3), record("torch", times=[2, 1] * 3)])
+    assert [entry["speedup"] for entry in summary["speedups"]] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("theirs", "sentence"),
+    [
+        ((8, 0.5), "is 2.00 times as fast as torch {}, from 0.500 (batch 2) to 8.00 times as fast (batch 1)."),
+        ((0.125, 2), "takes 2.00 times as long as torch {}, from 0.500 (batch 2) to 8.00 times as long (batch 1)."),
+    ],
+)
+def test_a_finding_gives_its_range_in_the_sense_of_its_mean(anydim, theirs, sentence):
+    records = [record(case={"batch": batch}) for batch in (1, 2)]
+    records += [record("torch", ms, case={"batch": batch}) for batch, ms in enumerate(theirs, 1)]
+    assert sentence.format("(geometric mean of 2 cases)") in report(anydim, records)[0].stdout
+
+
 @pytest.mark.parametrize("apart", [{"interleaved": False}, {"measured_at": "2030-01-01T00:00:00.000000Z"}])
 def test_records_that_did_not_take_turns_get_no_interval(anydim, apart):
     _, summary, _ = report(anydim, [record(ms=1), record("torch", ms=3, **apart)])
