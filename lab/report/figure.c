@@ -198,7 +198,7 @@ static json_int_t series_of(builder *build, const selection *chosen, const json_
 }
 
 static double loss_along(const builder *build, const json_t *confirm) {
-  return field_is(confirm, "axis", build->x) ? field_number(confirm, "loss") : NAN;
+  return !build->made.shown->is_memory && field_is(confirm, "axis", build->x) ? field_number(confirm, "loss") : NAN;
 }
 
 // Far beyond any measurement, and far within what gnuplot can scale.

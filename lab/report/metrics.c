@@ -66,8 +66,8 @@ static const metric METRICS[] = {
     {"speedup", "speed-up", speedup, "the 95% confidence interval", .yardstick_word = "over", .is_ratio = true},
     {"host_speedup", "host speed-up", host_speedup, .yardstick_word = "over", .is_ratio = true},
     {"device_speedup", "speed-up over the CPU", device_speedup, .is_ratio = true, .needs_gpu = true},
-    {"memory", "extra memory", memory, .units = BYTE_UNITS},
-    {"memory_saved", "memory saved", memory_saved, .units = BYTE_UNITS, .yardstick_word = "over"},
+    {"memory", "extra memory", memory, .units = BYTE_UNITS, .is_memory = true},
+    {"memory_saved", "memory saved", memory_saved, .units = BYTE_UNITS, .yardstick_word = "over", .is_memory = true},
     {"kernel", "kernel that ran", .shape = SHAPE_KERNELS},
     {"roofline", "TFLOP/s", tflops, .ceiling = compute_ceiling, .shape = SHAPE_ROOFLINE},
 };

@@ -26,6 +26,7 @@ typedef struct metric {
   double (*ceiling)(const roofline_place *place); // NULL if it has none
   const char *yardstick_word;                     // NULL, or what joins the label to the yardstick's name
   bool is_ratio;                                  // so that 1 is marked
+  bool is_memory;                                 // so that cliffs, which are of time, are not
   bool needs_gpu;
   metric_shape shape;
 } metric;

@@ -61,6 +61,11 @@ static void write_machines(page *report) {
     text_printf(&report->text, " Run %s was measured on %s, with %g thread%s and %s.",
                 json_string_value(json_array_get(report->whole->run_names, i)), model, threads, threads == 1 ? "" : "s",
                 field_text(environment, "isa"));
+    // A run just before this one leaves a load of up to the number of cores.
+    const double load = field_number(environment, "load");
+    if (load > 1.5 * field_number(json_object_get(environment, "cpu"), "logical_cores"))
+      text_printf(&report->text, " The machine was overloaded as it began (load %g), so its times may be far too long.",
+                  load);
   }
 }
 

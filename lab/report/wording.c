@@ -162,9 +162,12 @@ void add_repeat_command(text_buffer *text, const section *part, const measured_c
   json_decref(brief);
   add_impls(text, measured);
 
-  static const char *const settings[] = {"device", "threads", "isa", "cache", "seed"};
+  static const char *const settings[] = {"device", "threads", "cache", "seed"};
   static const char *const budget[] = {"time", "warmup", "iterations"};
   for (size_t i = 0; i < COUNT_OF(settings); i++) add_flag(text, settings[i], json_object_get(record, settings[i]));
+  // A record's own `isa` may be a GPU's architecture or a peer's word, which the flag does not take.
+  if (field_is(record, "device", "cpu")) add_flag(text, "isa", json_object_get(measured->run->environment, "isa"));
+  add_flag(text, "python", json_object_get(json_object_get(measured->run->config, "options"), "python"));
   if (field_number(record, "tolerance") != 1) add_flag(text, "tolerance", json_object_get(record, "tolerance"));
   const json_t *spec = stored_run_part(measured->run, record);
   for (size_t i = 0; i < COUNT_OF(budget); i++) add_flag(text, budget[i], json_object_get(spec, budget[i]));

@@ -129,6 +129,35 @@ def test_the_command_in_the_report_repeats_its_case(anydim):
     assert len(again["timing"]["times_ms"]) == 1
 
 
+def report_text(anydim, records, **run):
+    folder = write_run(anydim.folder / f"run{len(anydim.runs())}", records, experiments={"study": {"plots": []}}, **run)
+    anydim("report", folder)
+    return (folder / "report.md").read_text()
+
+
+def test_the_command_has_the_settings_of_the_run_and_not_those_of_a_peer_or_a_card(anydim):
+    records = [record("torch", isa="default"), record(device="cuda:0", isa="sm_80")]
+    text = report_text(anydim, records, environment={"isa": "generic"}, options={"python": "venv/python"})
+    on_cpu, on_gpu = text.splitlines()[-2:]
+    assert "--isa generic --python venv/python" in on_cpu
+    assert "--device cuda:0" in on_gpu and "--isa" not in on_gpu
+
+
+@pytest.mark.parametrize(("load", "is_said"), [(4.2, False), (9, True)])
+def test_a_report_says_when_the_machine_was_overloaded(anydim, load, is_said):
+    environment = {"cpu": {"model": "a CPU", "logical_cores": 4}, "threads": 4, "load": load}
+    assert ("overloaded" in report_text(anydim, [record()], environment=environment)) == is_said
+
+
+def test_cliffs_are_marked_on_plots_of_speed_and_not_of_memory(anydim):
+    slow = record(ms=2, case={"n": 107})
+    records = [slow, record(case={"n": 112}), confirmation(slow, "n", 112, 2)]
+    plots = [{"file": y, "x": "n", "y": y} for y in ("latency", "memory")]
+    folder = write_run(anydim.folder / "run", records, experiments={"study": {"plots": plots}})
+    anydim("report", folder, env={"PATH": ""})
+    assert ["cliff" in (folder / f"plots/{plot['file']}.gp").read_text() for plot in plots] == [True, False]
+
+
 @needs_gnuplot
 @pytest.mark.parametrize(
     "name",
