@@ -39,7 +39,7 @@ bool record_environment(const char *folder, const run_settings *settings, runner
   json_t *first = json_file_read(folder, "env.json");
   if (first) {
     json_t *was = environment_flatten(first), *is = environment_flatten(now);
-    static const char *const WATCHED[] = {"cpu.model", "anydim.version", "anydim.commit"};
+    static const char *const WATCHED[] = {"cpu.model", "anydim.version", "anydim.commit", "threads", "isa"};
     for (size_t i = 0; i < COUNT_OF(WATCHED); i++)
       if (!field_is(is, WATCHED[i], field_text(was, WATCHED[i])) && json_object_get(is, WATCHED[i]))
         warning("%s is %s here, and was %s when this run started", WATCHED[i], field_text(is, WATCHED[i]),

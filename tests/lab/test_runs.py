@@ -88,6 +88,12 @@ def test_the_first_command_with_resume_adds_only_what_is_new(anydim):
     assert "not a run of 'decode'" in anydim.refusal("run", "decode", "--resume", run)
 
 
+def test_resume_warns_if_the_environment_gives_another_thread_count(anydim):
+    anydim("bench", *BATCHES[:-1], 1, *anydim.once, "--json", env={"OMP_NUM_THREADS": "1"})
+    resumed = anydim("run", "--resume", anydim.only_run(), "--json", env={"OMP_NUM_THREADS": "3"})
+    assert "threads is 3 here, and was 1 when this run started" in resumed.stderr
+
+
 def test_config_is_enough_to_run_again(anydim):
     spec = anydim.write(
         "spec.yaml", "experiments: {a: {workload: attention, impls: anydim, time: 9, cpu: {axes: {heads: 1, seq: 8}}}}"
