@@ -129,7 +129,7 @@ static json_t *small_case(const json_t *values) {
   const int64_t dim = case_integer(values, "d_model") / case_integer(values, "heads");
   limit(small, "batch", 2);
   limit(small, "seq", 19);
-  limit(small, "heads", 2);
+  limit(small, "heads", dim < 4 ? 8 : 2); // the gradient of a norm over two numbers is all rounding error
   limit(small, "d_model", case_integer(small, "heads") * (dim < 160 ? dim : 160));
   limit(small, "ffn", 75);
   limit(small, "layers", 2);

@@ -133,6 +133,12 @@ def test_the_transformer_is_right_in_every_precision_and_fusing_saves_kernels(an
     assert amount(records[0], "tflops", 1e12) == 3 * 63 * (2 * 33 * (4 * 33 + 2 * 90) + 4 * 21 * 33)
 
 
+def test_a_transformer_with_heads_of_dim_one_can_be_checked(anydim):
+    sizes = {"batch": 1, "seq": 1, "d_model": 8, "heads": 8, "ffn": 1, "layers": 1, "pass": "backward"}
+    (record,) = measured(anydim, "transformer", "anydim", **sizes)
+    assert record["error"] < record["error_bound"]
+
+
 def test_the_seed_decides_the_inputs(anydim):
     words = ("bench", *anydim.tiny_attention, "--impl", "anydim", *anydim.once, "--seed")
     first, again, other = (anydim.records(*words, seed)[0]["error"] for seed in (1, 1, 2))
