@@ -213,6 +213,15 @@ static void warm_up(entrant *self, time_budget budget) {
   if (reply) self->call_seconds = field_number(reply, "call_seconds");
 }
 
+// Before each turn too, since the first estimate may be from a call that loaded a library.
+static void grow_batch(entrant *self) {
+  // The second call of a batch would find the caches warm.
+  const bool is_cold = self->on->where->flush_bytes > 0;
+  self->call_seconds = fmax(self->call_seconds, 1e-9);
+  const int64_t calls = is_cold ? 1 : (int64_t)ceil(self->sample_seconds / self->call_seconds);
+  if (calls > self->calls_per_sample) self->calls_per_sample = calls;
+}
+
 void entrant_prepare(entrant *self, time_budget budget, double sample_seconds) {
   if (self->status != OUTCOME_OK) return;
   outputs_poison(self->on->task, outputs_of(self));
@@ -225,15 +234,13 @@ void entrant_prepare(entrant *self, time_budget budget, double sample_seconds) {
   self->checking_seconds = clock_seconds() - start;
   warm_up(self, budget);
   worker_pause(self->process);
-
-  // The second call of a batch would find the caches warm.
-  const bool is_cold = self->on->where->flush_bytes > 0;
-  self->call_seconds = fmax(self->call_seconds, 1e-9);
-  self->calls_per_sample = is_cold ? 1 : (int64_t)ceil(sample_seconds / self->call_seconds);
+  self->sample_seconds = sample_seconds;
+  grow_batch(self);
 }
 
 void entrant_take_turn(entrant *self, int64_t samples, bool checked) {
   if (self->status != OUTCOME_OK) return;
+  if (!self->on->where->is_gpu) grow_batch(self); // there, a sample's time leaves out the launches
   if (checked) outputs_poison(self->on->task, outputs_of(self));
   const size_t flush_bytes = self->on->where->flush_bytes;
   const bool leads_in = self->call_seconds < LONGEST_CALL_WITH_LEAD_IN && !flush_bytes;

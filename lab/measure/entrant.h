@@ -38,7 +38,8 @@ typedef struct entrant {
   json_t *prepared; // the worker's reply
   double error, error_bound;
   double call_seconds; // the latest estimate
-  int64_t calls_per_sample;
+  double sample_seconds;
+  int64_t calls_per_sample; // the most so far
   json_t *times_ms, *host_ms, *rounds;
   double joules, metered_calls;
   clock_readings clocks;

@@ -171,6 +171,12 @@ def test_rounds_share_ceilings_and_add_up_to_the_iterations(anydim):
     assert second["calls_per_sample"] > 1
 
 
+def test_short_calls_are_batched_though_the_first_was_slow(anydim, plain_blas):
+    words = ("--m", "1", "--n", "1", "--k", "15", "--impl", plain_blas, "--warmup", "0", "--iterations", "10")
+    (record,) = anydim.records("bench", "gemm", *words, "--threads", "1")
+    assert record["calls_per_sample"] > 1
+
+
 def test_cold_calls_are_never_batched(anydim):
     (record,) = anydim.records("bench", "chain", "--n", "64", "--impl", "manual", "--cache", "cold", *anydim.once)
     assert (record["status"], record["cache"], record["calls_per_sample"]) == ("ok", "cold", 1)
