@@ -104,6 +104,7 @@ anydim_status ad_check_tensor(const ad_operand *operand, bool query) {
   const char *name = operand->name;
   if (!tensor_is_given(tensor)) {
     if (tensor->data) return fail(ANYDIM_INVALID, "%s has data but no dtype", name);
+    *tensor = (anydim_tensor){0};
     return operand->use & AD_OPTIONAL ? ANYDIM_OK : fail(ANYDIM_INVALID, "%s is required, and was left out", name);
   }
   TRY(check_dtype_and_rank(operand));
@@ -140,4 +141,11 @@ anydim_status ad_broadcast(const char *name, anydim_tensor *tensor, int rank, co
   }
   tensor->rank = rank;
   return ANYDIM_OK;
+}
+
+anydim_status ad_broadcast_batches(const char *name, anydim_tensor *matrix, const anydim_tensor *d) {
+  int64_t shape[ANYDIM_MAX_RANK];
+  memcpy(shape, d->shape, sizeof shape);
+  memcpy(shape + d->rank - 2, matrix->shape + matrix->rank - 2, 2 * sizeof *shape);
+  return ad_broadcast(name, matrix, d->rank, shape);
 }

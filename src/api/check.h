@@ -40,7 +40,8 @@ typedef struct {
 } ad_operand;
 
 /// Checks dtype, rank, sizes and, unless `query`, the pointer. Afterwards no count of elements and no byte offset can
-/// overflow: the strides that no element uses, those of an axis of size 1 or of an empty tensor, have been set to 0.
+/// overflow: the strides that no element uses, those of an axis of size 1 or of an empty tensor, have been set to 0,
+/// and so has every field of a tensor that was left out.
 anydim_status ad_check_tensor(const ad_operand *operand, bool query);
 
 /// "`name` has shape [...], and must have [...]", unless it has. `meaning` explains the shape, such as "[B, Hq, Lq]".
@@ -49,6 +50,9 @@ anydim_status ad_check_shape(const char *name, const anydim_tensor *tensor, int 
 
 /// Stretches `tensor` to `shape` by NumPy's rules, with strides of 0, or says why that cannot be done.
 anydim_status ad_broadcast(const char *name, anydim_tensor *tensor, int rank, const int64_t *shape);
+
+/// Likewise stretches the leading axes of a side of a product to those of its result `d`. Both have rank 2 or more.
+anydim_status ad_broadcast_batches(const char *name, anydim_tensor *matrix, const anydim_tensor *d);
 
 /// A shape as "[2, 3]", for messages: `ad_shape_text(rank, shape).text`.
 typedef struct {

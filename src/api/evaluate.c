@@ -49,13 +49,6 @@ static void restore_axes(anydim_tensor *result, const anydim_tensor *a, const an
   if (a->rank == 1) tensor_insert_axis(result, result->rank - 1);
 }
 
-static anydim_status stretch_to_batch(anydim_tensor *side, const anydim_tensor *d) {
-  int64_t shape[ANYDIM_MAX_RANK];
-  memcpy(shape, d->shape, sizeof shape);
-  memcpy(shape + d->rank - 2, side->shape + side->rank - 2, 2 * sizeof *shape);
-  return ad_broadcast("a side", side, d->rank, shape);
-}
-
 static anydim_status submit_product(walk *w, const ad_binding *binding, const ad_step *step, const anydim_tensor *d,
                                     ad_region *epilogue) {
   const anydim_tensor *a = &binding->values[step->sides[0]].tensor, *b = &binding->values[step->sides[1]].tensor;
@@ -63,8 +56,8 @@ static anydim_status submit_product(walk *w, const ad_binding *binding, const ad
   if (a->rank == 1) tensor_insert_axis(&problem.a, 0);
   if (b->rank == 1) tensor_insert_axis(&problem.b, 1);
   restore_axes(&problem.d, a, b);
-  TRY(stretch_to_batch(&problem.a, &problem.d));
-  TRY(stretch_to_batch(&problem.b, &problem.d));
+  TRY(ad_broadcast_batches("a side", &problem.a, &problem.d));
+  TRY(ad_broadcast_batches("a side", &problem.b, &problem.d));
   if (epilogue) {
     epilogue->out = problem.d;
     for (int i = 0; i < step->program.input_count; i++) restore_axes(&epilogue->inputs[i], a, b);

@@ -33,14 +33,6 @@ static anydim_status describe_packed(const anydim_context *context, ad_gemm_prob
   return ANYDIM_OK;
 }
 
-static anydim_status stretch_to_batch(const char *name, anydim_tensor *matrix, const anydim_tensor *d) {
-  int64_t shape[ANYDIM_MAX_RANK];
-  memcpy(shape, d->shape, sizeof shape);
-  shape[d->rank - 2] = rows_of(matrix);
-  shape[d->rank - 1] = columns_of(matrix);
-  return ad_broadcast(name, matrix, d->rank, shape);
-}
-
 static anydim_status check_shapes(ad_gemm_problem *problem) {
   anydim_tensor *a = &problem->a, *b = &problem->b, *d = &problem->d;
   const char *b_name = problem->packed_b ? "packed_b" : "b";
@@ -56,8 +48,8 @@ static anydim_status check_shapes(ad_gemm_problem *problem) {
   if (rows_of(d) != rows_of(a) || columns_of(d) != columns_of(b))
     return fail(ANYDIM_INVALID, "d has shape %s, and must end in [M, N], which is [%" PRId64 ", %" PRId64 "]",
                 ad_shape_text(d->rank, d->shape).text, rows_of(a), columns_of(b));
-  TRY(stretch_to_batch("a", a, d));
-  TRY(stretch_to_batch(b_name, b, d));
+  TRY(ad_broadcast_batches("a", a, d));
+  TRY(ad_broadcast_batches(b_name, b, d));
   return tensor_is_given(&problem->c) ? ad_broadcast("c", &problem->c, d->rank, d->shape) : ANYDIM_OK;
 }
 

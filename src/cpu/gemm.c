@@ -63,12 +63,7 @@ static const ad_gemm_plan *find_plan(const schedule *s, int pass, int64_t *task)
 }
 
 static void move_to_batch(ad_view *matrix, const anydim_tensor *tensor, int64_t batch) {
-  int64_t offset = 0;
-  for (int axis = tensor->rank - 3; batch > 0; axis--) {
-    offset += batch % tensor->shape[axis] * tensor->strides[axis];
-    batch /= tensor->shape[axis];
-  }
-  matrix->data = (char *)matrix->data + offset * dtype_bytes(matrix->dtype);
+  matrix->data = (char *)matrix->data + batch_offset(tensor, batch) * dtype_bytes(matrix->dtype);
 }
 
 // Gives a block whose position has been set its depth and its matrices.

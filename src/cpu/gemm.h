@@ -12,14 +12,6 @@
 
 extern const ad_kernel ad_cpu_gemm[], ad_cpu_gemm_pack[];
 
-static inline ad_view view_transposed(ad_view view) {
-  return (ad_view){view.data, view.dtype, view.column_stride, view.row_stride};
-}
-
-static inline bool view_has_f32_rows(const ad_view *view) {
-  return view->dtype == ANYDIM_F32 && view->column_stride == 1;
-}
-
 typedef enum {
   AD_GEMM_TILES, ///< Bound by arithmetic: b is copied into the cache, and many rows of a go past it.
   AD_GEMM_AXPY,  ///< Few rows, bound by memory: b's rows are read once, in place.

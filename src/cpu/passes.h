@@ -8,8 +8,6 @@
 #include "base/tensor.h"
 #include "cpu/view.h"
 
-enum { LINE_FLOATS = AD_CACHE_LINE_BYTES / sizeof(float) };
-
 // Less than the smallest task is done before another thread has started. Up to the largest, each thread gets one task,
 // and so tends to find its part of the tensors in its own cache.
 enum { SMALLEST_TASK_ELEMENTS = 1 << 14, LARGEST_TASK_ELEMENTS = 1 << 21 };

@@ -100,11 +100,8 @@ const ad_kernel ad_cpu_region[] = {{"region", NULL, needs, run}, {0}};
 static ad_view view_under(const anydim_tensor *tensor, const ad_product_tile *tile) {
   const int row_axis = tensor->rank - 2;
   const int64_t row_stride = tensor->strides[row_axis], column_stride = tensor->strides[row_axis + 1];
-  int64_t offset = tile->first_row * row_stride + tile->first_column * column_stride, batch = tile->batch;
-  for (int axis = row_axis - 1; batch > 0; axis--) {
-    offset += batch % tensor->shape[axis] * tensor->strides[axis];
-    batch /= tensor->shape[axis];
-  }
+  const int64_t offset =
+      batch_offset(tensor, tile->batch) + tile->first_row * row_stride + tile->first_column * column_stride;
   return (ad_view){tensor_at(tensor, offset), tensor->dtype, row_stride, column_stride};
 }
 

@@ -9,8 +9,7 @@ extern const ad_kernel ad_cpu_region[];
 
 /// A finished block of a product, and its place in the output. `batch` counts the axes before the last two, as one.
 typedef struct {
-  const float
-      *values; ///< Element (i, j) is values[i * row_stride + j * column_stride]. May be the block of out itself.
+  const float *values; ///< Element (i, j) is values[i * row_stride + j * column_stride].
   int64_t row_stride, column_stride;
   int64_t batch, first_row, first_column;
   int64_t rows, columns;

@@ -1,10 +1,13 @@
-// Two axes of a tensor, as the element-wise, reduction and norm kernels take them.
+// Two axes of a tensor, as the kernels of products, regions, reductions and norms take them.
 #ifndef AD_CPU_VIEW_H
 #define AD_CPU_VIEW_H
 
 #include <stdlib.h>
 
 #include "base/dtype.h"
+#include "base/sizes.h"
+
+enum { LINE_FLOATS = AD_CACHE_LINE_BYTES / sizeof(float) };
 
 /// Element (i, j) lies i * row_stride + j * column_stride elements from `data`.
 typedef struct {
@@ -22,6 +25,14 @@ static inline ad_view view_from(const ad_view *view, int64_t row, int64_t column
   return (ad_view){view_at(view, row, column), view->dtype, view->row_stride, view->column_stride};
 }
 
+static inline ad_view view_transposed(ad_view view) {
+  return (ad_view){view.data, view.dtype, view.column_stride, view.row_stride};
+}
+
+static inline bool view_has_f32_rows(const ad_view *view) {
+  return view->dtype == ANYDIM_F32 && view->column_stride == 1;
+}
+
 /// Whether neighbours in a column lie closer together than neighbours in a row.
 static inline bool view_is_transposed(const ad_view *view) {
   return view->row_stride != 0 && llabs(view->row_stride) < llabs(view->column_stride);
@@ -30,6 +41,16 @@ static inline bool view_is_transposed(const ad_view *view) {
 /// Whether a block of the view is one run of memory, in row-major order.
 static inline bool view_is_flat(const ad_view *view, int64_t rows, int64_t columns) {
   return (columns == 1 || view->column_stride == 1) && (rows == 1 || view->row_stride == columns);
+}
+
+/// Where a matrix starts in a tensor, in elements. `batch` counts the axes before the last two, as one.
+static inline int64_t batch_offset(const anydim_tensor *tensor, int64_t batch) {
+  int64_t offset = 0;
+  for (int axis = tensor->rank - 3; batch > 0; axis--) {
+    offset += batch % tensor->shape[axis] * tensor->strides[axis];
+    batch /= tensor->shape[axis];
+  }
+  return offset;
 }
 
 #endif

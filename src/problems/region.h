@@ -73,7 +73,7 @@ enum { AD_NO_PRODUCT = -1 };
 typedef struct ad_region {
   const ad_program *program;
   int product;   ///< The input that a product supplies, which has strides of 0 and no data; or AD_NO_PRODUCT.
-  bool in_place; ///< An input is the very same view as `out`, which therefore cannot hold partial sums.
+  bool in_place; ///< An input is the very same view as `out`.
   anydim_tensor out;
   anydim_tensor inputs[AD_MAX_INPUTS];
 } ad_region;

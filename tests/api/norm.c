@@ -110,11 +110,22 @@ static void bad_arguments_are_named_and_outputs_are_left_alone(void **state) {
   assert_memory_equal(out, ((float[]){7, 7, 7, 7, 7, 7}), sizeof out);
 }
 
+static void a_tensor_with_no_data_and_no_dtype_is_left_out_whatever_else_it_holds(void **state) {
+  float x[] = {3, -3}, grad_weight[2] = {0};
+  const anydim_tensor left_out = {.rank = INT32_MAX};
+  const anydim_rms_norm_args forward = {sizeof forward, vector(x, 2), left_out, left_out, 0};
+  const anydim_rms_norm_backward_args args = {sizeof args, &forward, vector(x, 2), left_out, vector(grad_weight, 2)};
+  assert_ok(anydim_rms_norm_backward(*state, &args));
+  assert_float_equal(grad_weight[0], 3, 1e-6);
+  assert_float_equal(grad_weight[1], 3, 1e-6);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(reference_gradients_agree_with_finite_differences),
       cpu_test(default_epsilons_are_as_stated),
       cpu_test(bad_arguments_are_named_and_outputs_are_left_alone),
+      cpu_test(a_tensor_with_no_data_and_no_dtype_is_left_out_whatever_else_it_holds),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -24,8 +24,7 @@ typedef struct {
 INLINE float *row_of(f32_rows rows, int64_t row) { return rows.data + row * rows.pitch; }
 
 INLINE f32_rows rows_to_write(float *scratch, const ad_view *view, int64_t columns) {
-  const bool is_dense = view->dtype == ANYDIM_F32 && view->column_stride == 1;
-  return is_dense ? (f32_rows){view->data, view->row_stride} : (f32_rows){scratch, columns};
+  return view_has_f32_rows(view) ? (f32_rows){view->data, view->row_stride} : (f32_rows){scratch, columns};
 }
 
 INLINE void finish_writing(const ad_view *view, f32_rows written, int64_t rows, int64_t columns) {

@@ -15,7 +15,6 @@ enum {
   TILE_VECTORS = 2,
 #endif
   TILE_COLUMNS = TILE_VECTORS * VEC_LANES,
-  LINE_FLOATS = AD_CACHE_LINE_BYTES / sizeof(float),
 };
 
 static inline f32_rows rows_from(f32_rows rows, int64_t row, int64_t column) {

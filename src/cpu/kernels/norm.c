@@ -41,9 +41,11 @@ INLINE void sweep_batch_as(anydim_dtype dtype, bool backward, int ways, const ad
                      block->grad_bias};
   for (int i = 0; i < ahead->count || i < behind->count; i++) {
     sums total[MAX_WAYS] = {0};
+    const bool finishing = i < behind->count;
+    const bool stream = ways > 1 || rows->stream;
     // At the end there is nothing ahead, and the rows behind are measured again in its place.
-    sweep(s, set_of(s, rows, i < ahead->count ? ahead : behind, i),
-          set_of(s, rows, i < behind->count ? behind : ahead, i), i<behind->count, ways> 1 || rows->stream, total);
+    sweep(s, set_of(s, rows, i < ahead->count ? ahead : behind, i), set_of(s, rows, finishing ? behind : ahead, i),
+          finishing, stream, total);
     UNROLL for (int r = 0; r < ways; r++) {
       ahead->d[ways * i + r] = total[r].d;
       ahead->dd[ways * i + r] = total[r].dd;

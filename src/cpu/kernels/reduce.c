@@ -79,17 +79,13 @@ static void softmax_along(const ad_softmax_block *block) {
   finish_writing(&block->out, out, rows, columns);
 }
 
-static ad_view turned(const ad_view *view) {
-  return (ad_view){view->data, view->dtype, view->column_stride, view->row_stride};
-}
-
 // The same steps, with a row in each lane. Column j is staged as line j of the scratch area.
 static void softmax_across(const ad_softmax_block *block) {
   const int64_t rows = block->rows, columns = block->columns, vectors = divide_up(rows, VEC_LANES);
   const bool measuring = block->pass != AD_FINISH_PIECE;
   vec *const first = (vec *)block->scratch, *const end = first + columns * vectors;
   for (vec *line = first; line < end; line += vectors) line[vectors - 1] = vec_zero();
-  const ad_view x = turned(&block->x), out = turned(&block->out);
+  const ad_view x = view_transposed(block->x), out = view_transposed(block->out);
   load_block(block->scratch, vectors * VEC_LANES, &x, columns, rows);
 
   vec largest[AD_MAX_SOFTMAX_ROWS / VEC_LANES], sums[AD_MAX_SOFTMAX_ROWS / VEC_LANES] = {0};
@@ -158,7 +154,7 @@ INLINE void add_rows(float *sums, f32_rows terms, int count, int64_t width) {
 static void sum_across(const ad_view *x, int64_t rows, int64_t columns, const ad_view *out) {
   _Alignas(AD_CACHE_LINE_BYTES) float scratch[TOGETHER * STRIP], sums[AD_MAX_SUMS];
   memset(sums, 0, (size_t)round_up(rows, VEC_LANES) * sizeof *sums);
-  const ad_view by_term = turned(x);
+  const ad_view by_term = view_transposed(*x);
   for (int64_t term = 0, count; term < columns; term += count) {
     count = columns - term >= TOGETHER ? TOGETHER : 1;
     for (int64_t first = 0; first < rows; first += STRIP) {
