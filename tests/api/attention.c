@@ -192,6 +192,29 @@ static void blocks_outside_a_window_are_skipped(void **state) {
   munmap(cache, (size_t)KEYS * KEY_BYTES);
 }
 
+// The first key scores -inf, so the second has all the weight. Decoding loads some of a ragged row's columns twice.
+static void an_infinity_in_any_column_of_a_key_is_not_a_nan(void **state) {
+  (void)state;
+  enum { DIM = 19, MOST_QUERIES = 17 };
+  float one = 1, v[] = {3, 5}, out[MOST_QUERIES] = {0};
+  for (int isa = 0; anydim_available_isa(isa); isa++) {
+    anydim_context *context = open_cpu(anydim_available_isa(isa), 1);
+    for (int64_t queries = 1; queries <= MOST_QUERIES; queries += MOST_QUERIES - 1)
+      for (int column = 0; column < DIM; column++) {
+        float k[2 * DIM] = {0};
+        k[column] = -INFINITY;
+        anydim_attention_args args = ANYDIM_ATTENTION_ARGS_INIT;
+        args.q = anydim_tensor_strided(&one, ANYDIM_F32, 4, (int64_t[]){1, 1, queries, DIM}, (int64_t[]){0, 0, 0, 0});
+        args.k = anydim_tensor_dense(k, ANYDIM_F32, 4, (int64_t[]){1, 1, 2, DIM});
+        args.v = anydim_tensor_dense(v, ANYDIM_F32, 4, (int64_t[]){1, 1, 2, 1});
+        args.out = anydim_tensor_dense(out, ANYDIM_F32, 4, (int64_t[]){1, 1, queries, 1});
+        assert_ok(anydim_attention(context, &args));
+        if (out[0] != v[1]) fail_msg("with %d queries and -inf in column %d, out is %g", (int)queries, column, out[0]);
+      }
+    anydim_context_destroy(context);
+  }
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(every_head_dim_is_right),
@@ -202,6 +225,7 @@ int main(void) {
       cpu_test(lent_workspace_may_have_any_alignment),
       cpu_test(offsets_are_64_bit),
       cpu_test(blocks_outside_a_window_are_skipped),
+      cmocka_unit_test(an_infinity_in_any_column_of_a_key_is_not_a_nan),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -59,8 +59,10 @@ static void start_row(const decode *work, int64_t index) {
   float *query = work->queries + index * work->query_floats, *last = query + work->query_floats - VEC_LANES;
   vec_store(last, vec_zero());
   load_row(query, p->q.dtype, query_address(&p->q, unit, place), p->q.strides[3], p->dim);
-  const int overlap = (int)overlap_of(p->dim);
-  vec_store(last, vec_keep(vec_lane_numbers() >= overlap, vec_load(last - overlap)));
+  // A column that comes twice counts half each time. Were it to count once in full, 0 * inf would make a NaN.
+  const int64_t overlap = overlap_of(p->dim);
+  for (float *twice = last - overlap; twice < last; twice++) *twice *= 0.5f;
+  vec_store(last, vec_load(last - overlap));
   for (; query <= last; query += VEC_LANES) vec_store(query, vec_load(query) * work->rule.query_factor);
 }
 

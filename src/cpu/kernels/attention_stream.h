@@ -41,7 +41,7 @@ typedef struct {
 #define multiply_by_keys PER_ISA(ad_multiply_by_keys)
 #define multiply_by_values PER_ISA(ad_multiply_by_values)
 
-/// weights[row][key] = vectors[row] · block[key]. The queries hold zeros for the lanes that come twice.
+/// weights[row][key] = vectors[row] · block[key]. The queries hold halves in the columns that come twice.
 void multiply_by_keys(const stream_product *product);
 
 /// vectors[row] = vectors[row] * carry[row] + the sum over keys of weights[row][key] * block[key].
