@@ -103,6 +103,20 @@ static bool can_reach(const lattice *offsets, int first, int64_t reach, int64_t 
   return false;
 }
 
+static int64_t common_divisor(int64_t a, int64_t b) { return b == 0 ? a : common_divisor(b, a % b); }
+
+// Whether `target` falls between the multiples of what the longer steps have in common, beyond the reach of the
+// shorter. Views such as x[0::2] and x[1::4] would otherwise take a try for each element.
+static bool falls_in_a_gap(const lattice *offsets, int64_t reach, int64_t target) {
+  int64_t divisor = 0;
+  for (int i = 0; i < offsets->count && offsets->terms[i].step > 0; i++) {
+    divisor = common_divisor(offsets->terms[i].step, divisor);
+    reach -= offsets->terms[i].step * offsets->terms[i].most;
+    if (target % divisor > reach) return true;
+  }
+  return false;
+}
+
 // A byte is shared when a.first + (an offset into a) == b.last - (an offset into b, from its far end).
 bool ad_tensors_overlap(const anydim_tensor *a, const anydim_tensor *b) {
   const ad_span in_a = ad_tensor_span(a), in_b = ad_tensor_span(b);
@@ -111,6 +125,7 @@ bool ad_tensors_overlap(const anydim_tensor *a, const anydim_tensor *b) {
   add_tensor(&offsets, a);
   add_tensor(&offsets, b);
   const int64_t reach = (int64_t)(in_a.last - in_a.first) + (int64_t)(in_b.last - in_b.first);
+  const int64_t target = (int64_t)(in_b.last - in_a.first);
   int tries = 1 << 22;
-  return can_reach(&offsets, 0, reach, (int64_t)(in_b.last - in_a.first), &tries);
+  return !falls_in_a_gap(&offsets, reach, target) && can_reach(&offsets, 0, reach, target, &tries);
 }

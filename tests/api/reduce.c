@@ -62,11 +62,36 @@ static void a_long_axis_needs_little_workspace(void **state) {
   assert_in_range(info.workspace_bytes, 1, length / 1000);
 }
 
+// Asks about a softmax from buffer[0::x_step] to buffer[first::out_step], which reads no element.
+static anydim_status query_slices(anydim_context *context, int64_t length, int64_t x_step, int64_t first,
+                                  int64_t out_step) {
+  static float buffer[64];
+  const anydim_softmax_args args = {sizeof args, anydim_tensor_strided(buffer, ANYDIM_F32, 1, &length, &x_step),
+                                    anydim_tensor_strided(buffer + first, ANYDIM_F32, 1, &length, &out_step), 0};
+  anydim_call_info info = ANYDIM_CALL_INFO_INIT;
+  return anydim_softmax_query(context, &args, &info);
+}
+
+static void slices_overlap_only_if_they_share_an_element(void **state) {
+  enum { LENGTH = 5 };
+  for (int64_t x_step = 1; x_step <= 6; x_step++)
+    for (int64_t out_step = 1; out_step <= 6; out_step++)
+      for (int64_t first = 1; first <= 30; first++) {
+        bool shared = false;
+        for (int64_t i = 0, at = first; i < LENGTH; i++, at += out_step)
+          shared |= at % x_step == 0 && at / x_step < LENGTH;
+        assert_int_equal(query_slices(*state, LENGTH, x_step, first, out_step), shared ? ANYDIM_INVALID : ANYDIM_OK);
+      }
+  assert_ok(query_slices(*state, 1 << 26, 2, 1, 4));
+  assert_refused(query_slices(*state, 1 << 26, 2, 2, 4), ANYDIM_INVALID, "out overlaps x");
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cpu_test(the_default_axis_is_the_last),
       cpu_test(bad_arguments_are_named_and_out_is_left_alone),
       cpu_test(a_long_axis_needs_little_workspace),
+      cpu_test(slices_overlap_only_if_they_share_an_element),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
