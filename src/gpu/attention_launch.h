@@ -74,6 +74,7 @@ PORTABLE ad_attention_shape prefill_shape(anydim_dtype dtype, int width) {
 
 /// Only bandwidth matters: blocks of one warp, each with 8 KB of the cache on its way, and many to a multiprocessor.
 PORTABLE ad_attention_shape decode_shape(anydim_dtype dtype, int width) {
+  // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a float dtype has a size.
   const ad_attention_shape shape = {dtype, width, width, 1, 16, 8192 / (width * (int)dtype_bytes(dtype)), true};
   return shape;
 }

@@ -266,7 +266,7 @@ static void finish_tile(const prefill *work, const query_tile *tile) {
 static void run_block(const prefill *work, ad_range tiles, ad_range block, ad_range next_block) {
   const ad_attention_problem *p = work->problem;
   const ad_attention_unit *unit = &work->task->unit;
-  const int64_t share = divide_up(range_size(next_block), range_size(tiles));
+  const int64_t share = divide_up(range_size(next_block), tiles.end - tiles.first);
   pack_block(work, block);
   for (int64_t i = tiles.first, key = next_block.first; i < tiles.end; i++, key += share) {
     query_tile *tile = &work->tiles[i];

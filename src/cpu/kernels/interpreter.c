@@ -147,8 +147,8 @@ void interpret(const bound_program *bound, int64_t first, int64_t count, void *o
   vec x[CHUNK_VECTORS] = {0};
   for (int64_t i = first; i < first + count; i += CHUNK) {
     c = commands;
-    goto * c->code;
-  // clang-format off
+    // clang-format off
+    goto *c->code;
     widen_f16:     widen_chunk(ANYDIM_F16, c->a.data, c->narrow_row, i);  NEXT;
     widen_bf16:    widen_chunk(ANYDIM_BF16, c->a.data, c->narrow_row, i); NEXT;
     widen_bool:    widen_chunk(ANYDIM_BOOL, c->a.data, c->narrow_row, i); NEXT;

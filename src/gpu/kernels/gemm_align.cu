@@ -19,6 +19,7 @@ KERNEL(gemm_align, ad_align_launch, AD_ALIGN_THREADS, 3) {
   while (task + 1 < args.tasks + args.count && task[1].first_block <= (unsigned)block_index()) task++;
   const int64_t row_bytes = aligned_row_bytes(task->from.dtype, task->columns), bytes = task->rows * row_bytes;
   const unsigned index = (unsigned)block_index() - task->first_block;
+  // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): an empty matrix gets no block.
   const unsigned runs = (unsigned)divide_up(bytes, AD_ALIGN_BLOCK_BYTES), batch = index / runs;
   const global_matrix from = matrix_of_batch(&task->from, &task->batches, batch, task->rows, task->columns);
   const readable_span span = readable_span_of(&from);

@@ -42,6 +42,7 @@ DEVICE shared_tile tile_from_column(shared_tile tile, int column) {
 /// share a line of banks, and those that do share a permutation.
 DEVICE int tile_offset(shared_tile tile, int row, int column) {
   const unsigned row_bytes = (unsigned)tile_row_bytes(tile);
+  // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a tile's rows are never empty.
   const unsigned rows_in_line = row_bytes < BANK_LINE_BYTES ? BANK_LINE_BYTES / row_bytes : 1;
   const unsigned lines = 8 / rows_in_line, line = (unsigned)row % 8 / rows_in_line;
   const unsigned twist = (2 * line % lines + 2 * line / lines) * CHUNK_BYTES;

@@ -67,6 +67,7 @@ DEVICE void stage_aligned(shared_tile tile, int rows, const global_matrix *matri
 /// hardware copies part of a chunk only after some arithmetic on its address.
 DEVICE void stage_padded(shared_tile tile, int rows, const global_matrix *matrix, int64_t row, int64_t column,
                          team threads) {
+  // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a tile's dtype has a size.
   const tile_share share = share_of(tile, CHUNK_BYTES / tile_element_bytes(tile), threads);
   stage_share(tile, rows, matrix, row, column, share, column + share.column < matrix->columns ? CHUNK_BYTES : 0);
 }

@@ -53,7 +53,7 @@ void emu_note_access(emu_access access, uintptr_t address, int bytes, const char
     busy_lines = l;
   }
   const int index = l->made[lane]++;
-  if (index >= l->capacity) {
+  if (!l->instructions || index >= l->capacity) {
     l->capacity = 2 * l->capacity + 16;
     l->instructions = or_abort(realloc(l->instructions, (size_t)l->capacity * sizeof *l->instructions));
   }
