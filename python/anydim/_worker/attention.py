@@ -54,6 +54,14 @@ def require_memory(task: Task, what: str, needed_bytes: float) -> None:
         raise RefusalError("out_of_memory", reason)
 
 
+def aligns_to_end_unaided(task: Task) -> bool:
+    """Two of a GPU's back ends need no tensor for `causal_lower_right`. For the others it makes one in each call."""
+    q, k, v = (task.inputs[name] for name in "qkv")
+    cuda = torch.backends.cuda
+    call = cuda.SDPAParams(q, k, v, None, 0.0, False, q.shape[1] != k.shape[1])
+    return q.is_cuda and (cuda.can_use_flash_attention(call) or cuda.can_use_efficient_attention(call))
+
+
 def mask_options(task: Task) -> dict[str, Any]:
     """PyTorch's cheapest way to say which keys each query sees. Any mask is built once, and not in each call."""
     case, mask, q = task.case, task.inputs.get("mask"), task.inputs["q"]
@@ -70,10 +78,10 @@ def mask_options(task: Task) -> dict[str, Any]:
     if mask is not None and not hides_earlier and not hides_later:
         return {"attn_mask": mask}
 
-    if q.is_cuda and mask is None and not hides_earlier and last == keys - queries > 0:
+    if mask is None and not hides_earlier and last == keys - queries > 0 and aligns_to_end_unaided(task):
         from torch.nn.attention.bias import causal_lower_right  # slow to import
 
-        return {"attn_mask": causal_lower_right(queries, keys)}  # which a GPU's fused kernels need no tensor for
+        return {"attn_mask": causal_lower_right(queries, keys)}
 
     require_memory(task, "PyTorch's mask", 8.0 * queries * keys)
     visible = q.new_ones(1, 1, queries, keys, dtype=torch.bool).tril(last).triu(first)

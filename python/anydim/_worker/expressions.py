@@ -118,7 +118,14 @@ def eager_call(plan: Plan, operands: list[torch.Tensor], out: torch.Tensor) -> C
     def is_like(place: int, tensor: torch.Tensor) -> bool:
         return plan.values[place].shape == tensor.shape and plan.values[place].dtype == tensor.dtype
 
-    values = [*operands, *(value if value.is_meta else value.to(out.device) for value in plan.values[len(operands) :])]
+    def argument(step: Step, place: int) -> torch.Tensor:
+        """A constant stays on the host, as a Python number does: on a GPU it would be broadcast, by a slower kernel.
+
+        `where` is the exception, since it would copy the constant to the GPU in each call.
+        """
+        return values[place].to(out.device) if step.function is torch.where else values[place]
+
+    values = [*operands, *plan.values[len(operands) :]]
     if values[plan.result].is_meta and is_like(plan.result, out):
         values[plan.result] = out
     # Working back from the result, so that a whole chain of steps runs in `out`.
@@ -130,11 +137,11 @@ def eager_call(plan: Plan, operands: list[torch.Tensor], out: torch.Tensor) -> C
             values[reusable[0]] = values[step.result]
 
     calls: list[Call] = [
-        partial(step.function, *(values[place] for place in step.arguments), out=values[step.result])
+        partial(step.function, *(argument(step, place) for place in step.arguments), out=values[step.result])
         for step in plan.steps
     ]
     if values[plan.result] is not out:
-        calls.append(partial(out.copy_, values[plan.result]))
+        calls.append(partial(out.copy_, values[plan.result].to(out.device)))
 
     def call_each() -> torch.Tensor:
         for call in calls:
