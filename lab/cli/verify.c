@@ -88,8 +88,10 @@ static void run_table(anydim_context *context, const conf_table *table, tally *t
       continue;
     }
     count++;
-    if (!result.passed)
+    if (!result.passed) {
       printf("FAILED on %s, %s: %s %s: %s\n", info.device, info.isa, table->name, result.name, result.reason);
+      fflush(stdout); // A run that is cut short must still show it.
+    }
     passed += result.passed;
     worst = fmax(worst, result.share_of_bound);
   }

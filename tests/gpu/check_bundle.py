@@ -83,6 +83,21 @@ def test_a_sanitizer_error_fails_gpu_check_and_the_results_are_kept(bundle, tmp_
     assert len(list(tmp_path.glob("gpu-check-*.tar.gz"))) == 1
 
 
+@pytest.mark.parametrize(
+    ("line", "status"),
+    [
+        ("========= Error: process didn't terminate successfully", 0),
+        ("========= Invalid __global__ read of size 16 bytes", 1),
+        ("========= Error: Race reported between Write access at prefill_f16_64+0x70", 1),
+        ("========= ERROR SUMMARY: 2 errors", 1),
+        ("FAILED on cuda:0, sm_80: norm one_row: out is NaN", 1),
+    ],
+)
+def test_a_sanitizer_that_runs_out_of_time_fails_only_for_what_it_found(bundle, tmp_path, line, status):
+    install_sanitizer(tmp_path, f'echo "{line}"; exit 124')
+    assert gpu_check(bundle, tmp_path).returncode == status
+
+
 def test_gpu_check_fails_without_a_gpu(bundle, tmp_path):
     result = gpu_check(bundle, tmp_path, emulated=False)
     assert result.returncode != 0
