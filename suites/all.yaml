@@ -1,3 +1,3 @@
 description: Every suite but quick, in one report.
 
-include: [attention, flash, decode, irregular, night-sweep, matmul, bandwidth, transformer, fusion]
+include: [attention, flash, decode, models, irregular, night-sweep, matmul, bandwidth, transformer, fusion]

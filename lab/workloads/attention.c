@@ -28,8 +28,8 @@ static const axis AXES[] = {
      .choices = (const char *const[]){"end", "start", NULL}},
     {"window", AXIS_INTEGER, "a query sees this many keys on either side of its own place", .max = MAX_SIZE},
     {"softcap", AXIS_NUMBER, "c, in score = c * tanh(score / c)", .max = MAX_SIZE},
-    {"mask", AXIS_CHOICE, "a seq x kv_seq mask that all heads share",
-     .choices = (const char *const[]){"none", "bool", "bias", NULL}},
+    {"mask", AXIS_CHOICE, "a seq x kv_seq mask that all heads share, or one that pads each sequence",
+     .choices = (const char *const[]){"none", "bool", "bias", "padding", NULL}},
     {"layout", AXIS_CHOICE, "order of the axes in memory", .choices = (const char *const[]){"bhsd", "bshd", NULL}},
     {"pass", AXIS_CHOICE, "the pass that is timed", .choices = PASSES},
     {"pad_to", AXIS_INTEGER, "zero-pad the head dim to this size", .max = ANYDIM_MAX_HEAD_DIM},
@@ -87,9 +87,16 @@ static double pairs_up_to(int64_t last, int64_t queries, int64_t keys) {
   return triangle(queries + last) - triangle(last) - triangle(queries + last - keys);
 }
 
-static double kept_pairs(const problem *task, key_band band) {
-  const int64_t queries = case_integer(task->values, "seq"), keys = case_integer(task->values, "kv_seq");
+static double kept_pairs(key_band band, int64_t queries, int64_t keys) {
   return pairs_up_to(band.last, queries, keys) - pairs_up_to(band.first - 1, queries, keys);
+}
+
+// Under a padding mask, the lengths of eight sequences fall evenly from all the keys to half of them, and then repeat.
+enum { LENGTHS = 8 };
+
+static int64_t keys_of_sequence(const json_t *values, int64_t sequence) {
+  const int64_t keys = case_integer(values, "kv_seq");
+  return case_is(values, "mask", "padding") ? keys - keys * (sequence % LENGTHS) / (2 * (LENGTHS - 1)) : keys;
 }
 
 // The share of `count` places, from 0 on, that lie outside first..last.
@@ -97,11 +104,20 @@ static double share_outside(int64_t first, int64_t last, int64_t count) {
   return 1 - fmax(0, fmin((double)last + 1, (double)count) - fmax((double)first, 0)) / (double)count;
 }
 
-// No kernel reads the keys that no query sees, such as most of a cache behind a window, or the queries that see none.
-static double unneeded_bytes(const anydim_attention_args *args, key_band band) {
-  const int64_t queries = args->q.shape[2], keys = args->k.shape[2];
-  return share_outside(band.first, band.last + queries - 1, keys) * (view_bytes(&args->k) + view_bytes(&args->v)) +
-         share_outside(-band.last, keys - 1 - band.first, queries) * view_bytes(&args->q);
+// No kernel need read the keys that no query sees, such as padding or most of a cache behind a window, or the queries
+// that see none.
+static void count_work(problem *task, const anydim_attention_args *args, double flops_per_pair) {
+  const key_band band = attention_band(args);
+  const int64_t batch = args->q.shape[0], queries = args->q.shape[2];
+  for (int64_t sequence = 0; sequence < LENGTHS; sequence++) {
+    const int64_t count = (batch - sequence + LENGTHS - 1) / LENGTHS, keys = keys_of_sequence(task->values, sequence);
+    const int64_t last_seen = band.last < keys - queries ? band.last + queries - 1 : keys - 1;
+    const double bytes =
+        share_outside(band.first, last_seen, args->k.shape[2]) * (view_bytes(&args->k) + view_bytes(&args->v)) +
+        share_outside(-band.last, keys - 1 - band.first, queries) * view_bytes(&args->q);
+    task->unneeded_bytes += bytes / (double)batch * (double)count;
+    task->flops += (double)count * kept_pairs(band, queries, keys) * flops_per_pair;
+  }
 }
 
 static void describe_group(problem *task, const head_groups *groups, int part) {
@@ -139,10 +155,7 @@ static void describe_group(problem *task, const head_groups *groups, int part) {
     problem_pad(task, &task->operands[i], 1, case_integer(values, "pad_to"));
 
   const anydim_attention_args args = forward_args(task, part);
-  const key_band band = attention_band(&args);
-  const double pairs = kept_pairs(task, band);
-  task->unneeded_bytes += unneeded_bytes(&args, band);
-  task->flops += (backward ? 2.5 : 1) * 2 * (double)batch * (double)heads * pairs * (double)(dim + value_dim);
+  count_work(task, &args, (backward ? 2.5 : 1) * 2 * (double)heads * (double)(dim + value_dim));
 }
 
 static void describe(problem *task) {
@@ -151,11 +164,17 @@ static void describe(problem *task) {
   task->has_loose_bound = is_backward(task);
   for (int part = 0; part < groups.count; part++) describe_group(task, &groups, part);
   if (case_is(values, "mask", "none")) return;
+  const int64_t queries = case_integer(values, "seq"), keys = case_integer(values, "kv_seq");
+  if (case_is(values, "mask", "padding")) {
+    problem_add_input(task, "mask", EVERY_PART, SHAPE(ANYDIM_BOOL, case_integer(values, "batch"), 1, 1, keys),
+                      STORED_IN_ORDER);
+    return;
+  }
   const anydim_dtype dtype = case_is(values, "mask", "bool") ? ANYDIM_BOOL : case_dtype(values);
-  const anydim_tensor shape = SHAPE(dtype, 1, 1, case_integer(values, "seq"), case_integer(values, "kv_seq"));
+  const anydim_tensor shape = SHAPE(dtype, 1, 1, queries, keys);
   problem_add_input(task, "mask", EVERY_PART, shape, STORED_IN_ORDER);
   const anydim_attention_args args = forward_args(task, 0);
-  const double removed_pairs = view_elements(&shape) - kept_pairs(task, attention_band(&args));
+  const double removed_pairs = view_elements(&shape) - kept_pairs(attention_band(&args), queries, keys);
   task->unneeded_bytes += removed_pairs * (double)anydim_dtype_bytes(dtype);
 }
 
@@ -180,6 +199,13 @@ static void adjust_inputs(const problem *task) {
   for (int part = 0; part < task->part_count; part++) {
     args = forward_args(task, part);
     align_last_keys(&args);
+  }
+  if (case_is(task->values, "mask", "padding")) {
+    for (int64_t sequence = 0; sequence < args.q.shape[0]; sequence++) {
+      const int64_t length = keys_of_sequence(task->values, sequence);
+      for (int64_t key = 0; key < args.k.shape[2]; key++) ref_set(&args.mask, sequence, key, key < length);
+    }
+    return;
   }
   // Each query keeps the last key in its reach, since peers disagree about a row that a mask leaves empty.
   for (int64_t i = 0; args.mask.dtype == ANYDIM_BOOL && i < args.q.shape[2]; i++) {

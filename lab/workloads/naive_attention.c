@@ -68,7 +68,8 @@ anydim_tensor naive_attention(program *calls, const anydim_attention_args *args)
       wrap(&text, "mask + ", "");
     if (has_band) wrap(&text, "where(visible, ", ", -inf)");
     const anydim_tensor visible = has_band ? visible_keys(calls, args) : (anydim_tensor){0};
-    program_set_epilogue(calls, &first, text, BINDINGS({"mask", args->mask}, {"visible", visible}));
+    const anydim_tensor mask = args->mask.dtype ? view_split(args->mask, 1, 1) : args->mask; // All heads share it.
+    program_set_epilogue(calls, &first, text, BINDINGS({"mask", mask}, {"visible", visible}));
     free(text);
   }
   program_gemm(calls, &first, 1);

@@ -54,6 +54,18 @@ def test_attention_counts_no_bytes_that_a_window_or_causal_leaves_unread(anydim)
         assert amount(record, "bandwidth_gbs", 1e9) == 4 * (8 * rows + len(pairs)), record["case"]
 
 
+def test_a_padding_mask_shortens_the_sequences_and_their_work(anydim):
+    lengths = [28, 26, 24, 22, 20, 18, 16, 14, 28, 26]
+    shapes = ({"pass": ["forward", "backward"]}, {"causal": True}, {"window": 3})
+    axes = {"batch": 10, "heads": 1, "seq": 28, "head_dim": 8, "mask": "padding"}
+    records = measured(anydim, "attention", "anydim naive", *shapes, **axes)
+    for record in records:
+        case = record["case"]
+        work = 4 * 8 * sum(key < length for length in lengths for _, key in kept_pairs(case))
+        assert amount(record, "tflops", 1e12) == work * (2.5 if case["pass"] == "backward" else 1), case
+    assert amount(records[0], "bandwidth_gbs", 1e9) == 4 * 8 * 2 * (10 * 28 + sum(lengths)) + 10 * 28
+
+
 def test_groups_give_one_answer_grouped_separate_or_padded(anydim):
     axes = {"groups": "2x16+3x7", "seq": 40, "dtype": ["f32", "bf16"], "padding": ["ahead", "per_call"]}
     records = measured(anydim, "attention", "anydim separate padded", {"mask": "bool"}, {"pass": "backward"}, **axes)
