@@ -3,6 +3,8 @@
 
 #include <float.h>
 
+#include "gpu/operands.h"
+
 enum { MOST_PLACES = 1 << 30, WIDEST_TENSOR_CORE_DIM = 256, ALIGNED_BYTES = 16 };
 
 _Static_assert(sizeof(ad_forward_launch) <= AD_GPU_MAX_ARGUMENT_BYTES, "too many forward tasks for one launch");
@@ -21,7 +23,7 @@ bool ad_gpu_attention_suits_tensor_cores(const ad_attention_problem *p) {
 
 // The stride along an axis of size 1 means nothing, and must not make a tensor seem unaligned.
 ad_gpu_view ad_gpu_view_of(const anydim_tensor *tensor) {
-  ad_gpu_view view = {.data = tensor->data, .dtype = tensor->dtype};
+  ad_gpu_view view = {.data = ad_gpu_data_of(tensor), .dtype = tensor->dtype};
   if (!tensor_is_given(tensor) || tensor_elements(tensor) == 0) return view;
   for (int axis = 0; axis < tensor->rank; axis++) {
     const int64_t stride = tensor->shape[axis] > 1 ? tensor->strides[axis] : axis == 3;
@@ -40,7 +42,7 @@ ad_gpu_attention ad_gpu_attention_of(const ad_attention_problem *p) {
       .out = ad_gpu_view_of(&p->out),
       .lse = ad_gpu_view_of(&p->lse),
       .mask = ad_gpu_view_of(&p->mask),
-      .lengths = {tensor_is_given(&p->kv_lengths) ? lengths.data : NULL, lengths.stride_bytes[0]},
+      .lengths = {lengths.data, lengths.stride_bytes[0]},
       .band_first = p->band_first,
       .band_last = p->band_last,
       .seed = p->seed,

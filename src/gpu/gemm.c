@@ -28,7 +28,7 @@ static const ad_gpu_function align_function = {"gemm_align", "gemm_align", AD_AL
 static ad_gpu_matrices matrices_of(const anydim_tensor *tensor) {
   const int64_t bytes = dtype_bytes(tensor->dtype);
   const int last = tensor->rank - 1;
-  ad_gpu_matrices matrices = {.data = tensor->data, .dtype = tensor->dtype};
+  ad_gpu_matrices matrices = {.data = ad_gpu_data_of(tensor), .dtype = tensor->dtype};
   matrices.row_bytes = tensor->shape[last - 1] > 1 ? tensor->strides[last - 1] * bytes : 0;
   matrices.column_bytes = tensor->shape[last] > 1 ? tensor->strides[last] * bytes : bytes;
   for (int axis = last - 2, used = 0; axis >= 0; axis--)

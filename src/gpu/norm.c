@@ -14,7 +14,8 @@ static const ad_gpu_function forward_function = {"norm", "norm_forward", ROW_THR
 static const ad_gpu_function backward_function = {"norm", "norm_backward", ROW_THREADS, ROW_SHARED_BYTES};
 
 static ad_gpu_operand vector_operand(const anydim_tensor *vector) {
-  return (ad_gpu_operand){vector->data, vector->dtype, .column_bytes = vector->strides[0] * dtype_bytes(vector->dtype)};
+  return (ad_gpu_operand){ad_gpu_data_of(vector), vector->dtype,
+                          .column_bytes = vector->strides[0] * dtype_bytes(vector->dtype)};
 }
 
 static ad_gpu_norm_args plan(const ad_norm_problem *problem, const anydim_tensor *out, const anydim_tensor *grad_out) {

@@ -20,6 +20,10 @@ typedef struct {
 #ifndef __CUDACC__
 #include "base/loops.h"
 
+/// What a kernel gets as a tensor's data: NULL only if it is left out. An empty one's may be NULL too, to which no
+/// offset may be added, and so becomes an aligned address that is never read.
+char *ad_gpu_data_of(const anydim_tensor *tensor);
+
 /// The rows are counted by the loops of `nest` from `first_loop` on.
 ad_gpu_shape ad_gpu_shape_of(const ad_loop_nest *nest, int first_loop, int64_t columns);
 

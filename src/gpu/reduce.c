@@ -70,7 +70,6 @@ anydim_status ad_gpu_run_sum(const anydim_context *context, const ad_reduction *
     args.pieces = pieces;
     args.crews.loads = PIECE_LOADS;
   }
-  if (args.crews.shape.columns == 0) args.x.data = args.out.data; // Never read, but offsets may not be added to NULL.
   ++*launches;
   if (run)
     TRY(ad_gpu_launch(context->gpu, sum_function, blocks_for_rows(&args.crews) * args.pieces, &args, sizeof args));
