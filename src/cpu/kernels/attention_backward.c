@@ -15,7 +15,7 @@ typedef struct {
   float *transposed_queries, *transposed_grad_outs; // The step, in panels.
   float *key_columns;                               // [d / TILE_LANES] tiles, with a step for each key of the span.
   float *grad_query_columns;                        // Likewise, with a step for each row.
-  float *rows;                                      // [VEC_LANES, either dim], on their way in or out.
+  float *key;                                       // On its way into key_columns.
 } backward;
 
 static int64_t lay_out(backward *work, const ad_attention_problem *p, void *scratch) {
@@ -27,7 +27,7 @@ static int64_t lay_out(backward *work, const ad_attention_problem *p, void *scra
   work->transposed_grad_outs = ad_arena_floats(&arena, panel_floats(p->value_dim, transposed_steps(AD_STEP_ROWS)));
   work->key_columns = ad_arena_floats(&arena, AD_SPAN_KEYS * round_up(p->dim, TILE_LANES));
   work->grad_query_columns = ad_arena_floats(&arena, AD_STEP_ROWS * round_up(p->dim, TILE_LANES));
-  work->rows = ad_arena_floats(&arena, VEC_LANES * round_up(max_i64(p->dim, p->value_dim), TILE_LANES));
+  work->key = ad_arena_floats(&arena, round_up(p->dim, TILE_LANES));
   return arena.used_bytes;
 }
 
@@ -73,11 +73,11 @@ static void pack_key_columns(const backward *work) {
   const recompute *core = &work->core;
   const anydim_tensor *k = &core->problem->k;
   const int64_t dim = core->problem->dim;
-  memset(work->rows + round_down(dim - 1, TILE_LANES), 0, TILE_LANES * sizeof(float));
+  memset(work->key + round_down(dim - 1, TILE_LANES), 0, TILE_LANES * sizeof(float));
   for (int64_t key = 0; key < range_size(core->keys); key++) {
-    load_row(work->rows, k->dtype, key_address(k, &core->unit, core->keys.first + key), k->strides[3], dim);
+    load_row(work->key, k->dtype, key_address(k, &core->unit, core->keys.first + key), k->strides[3], dim);
     for (int64_t d = 0; d < dim; d += TILE_LANES)
-      memcpy(work->key_columns + d * AD_SPAN_KEYS + key * TILE_LANES, work->rows + d, TILE_LANES * sizeof(float));
+      memcpy(work->key_columns + d * AD_SPAN_KEYS + key * TILE_LANES, work->key + d, TILE_LANES * sizeof(float));
   }
 }
 
@@ -172,18 +172,15 @@ static void run_step(backward *work) {
 }
 
 // Keys beyond kv_lengths get zeros.
-static void store_keys(const backward *work, const anydim_tensor *to, float *tiles, float scale, ad_range keys) {
+static void store_keys(const recompute *core, const anydim_tensor *to, const float *tiles, float scale, ad_range keys) {
   if (!tensor_is_given(to)) return;
-  const recompute *core = &work->core;
-  const int64_t dim = to->shape[3], row_floats = round_up(dim, VEC_LANES);
-  scale_tile(tiles, tiles_of_span(core) * dim, scale);
-  for (int64_t i = 0; i < range_size(keys); i++) {
-    float *row = work->rows + i % VEC_LANES * row_floats;
-    if (i >= range_size(core->keys))
-      memset(row, 0, (size_t)dim * sizeof *row);
-    else if (i % VEC_LANES == 0)
-      unpack_tile(work->rows, row_floats, tiles + round_down(i, TILE_LANES) * dim + i % TILE_LANES, (int)dim);
-    store_row(to->dtype, key_address(to, &core->unit, keys.first + i), to->strides[3], row, dim);
+  for (int64_t first = 0; first < range_size(keys); first += VEC_LANES) {
+    row_targets rows = {.dtype = to->dtype, .stride = to->strides[3], .columns = (int)to->shape[3]};
+    for (int64_t i = first; i < min_i64(first + VEC_LANES, range_size(keys)); i++) {
+      rows.starts[rows.count] = key_address(to, &core->unit, keys.first + i);
+      rows.factors[rows.count++] = i < range_size(core->keys) ? scale : 0;
+    }
+    unpack_tile(&rows, tiles + round_down(first, TILE_LANES) * rows.columns + first % TILE_LANES);
   }
 }
 
@@ -212,8 +209,8 @@ static void run_span(const ad_span_task *task, void *scratch) {
     add_to_queries(&work);
     atomic_store(task->steps, steps - step);
   }
-  store_keys(&work, &work.gradients->grad_k, work.grad_key_tiles, p->scale, task->keys);
-  store_keys(&work, &work.gradients->grad_v, work.grad_value_tiles, 1, task->keys);
+  store_keys(&work.core, &work.gradients->grad_k, work.grad_key_tiles, p->scale, task->keys);
+  store_keys(&work.core, &work.gradients->grad_v, work.grad_value_tiles, 1, task->keys);
   if (for_q && task->steps_before) ad_wait_for(task->steps_before, steps);
   atomic_store(task->steps, steps);
 }

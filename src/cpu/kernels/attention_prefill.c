@@ -35,7 +35,6 @@ typedef struct {
   float *tile_data;
   float *keys, *values; // The block, in panels.
   float *scores, *mask; // Tiles with a step for each key of the block.
-  float *rows;          // [VEC_LANES, value_dim], on their way out.
 } prefill;
 
 static int64_t lay_out(prefill *work, const ad_attention_problem *p, int64_t rows, void *scratch) {
@@ -45,7 +44,6 @@ static int64_t lay_out(prefill *work, const ad_attention_problem *p, int64_t row
   work->mask = ad_arena_floats(&arena, BLOCK_ROWS * TILE_LANES);
   work->keys = ad_arena_floats(&arena, panel_floats(BLOCK_ROWS, p->dim));
   work->values = ad_arena_floats(&arena, panel_floats(p->value_dim, transposed_steps(BLOCK_ROWS)));
-  work->rows = ad_arena_floats(&arena, VEC_LANES * round_up(p->value_dim, VEC_LANES));
   work->tiles = ad_arena_take(&arena, tiles, sizeof(query_tile));
   work->tile_data = ad_arena_floats(&arena, tiles * TILE_LANES * (p->dim + p->value_dim));
   return arena.used_bytes;
@@ -250,14 +248,10 @@ static void attend(const prefill *work, query_tile *tile, ad_range block, upcomi
 }
 
 static void finish_tile(const prefill *work, const query_tile *tile) {
-  const int64_t row_floats = round_up(work->problem->value_dim, VEC_LANES);
-  for (int lane = 0; lane < range_size(tile->rows); lane++) {
-    const lane_state *state = &tile->lanes[lane / VEC_LANES];
-    const int i = lane % VEC_LANES;
-    if (i == 0 && tile->has_output)
-      unpack_tile(work->rows, row_floats, tile->output + lane, (int)work->problem->value_dim);
-    finish_row(work->task, &work->rule, tile->rows.first + lane, state->max[i], state->sum[i],
-               work->rows + i * row_floats);
+  for (int v = 0; v < tile->vectors; v++) {
+    const int64_t first = tile->rows.first + v * VEC_LANES;
+    finish_lanes(work->task, &work->rule, (ad_range){first, min_i64(first + VEC_LANES, tile->rows.end)},
+                 tile->lanes[v].max, tile->lanes[v].sum, tile->output + v * VEC_LANES);
   }
 }
 

@@ -2,6 +2,7 @@
 #include "cpu/kernels/attention_softmax.h"
 
 #include "anydim/attention.h"
+#include "cpu/kernels/attention_tile.h"
 #include "cpu/kernels/rows.h"
 
 static ad_partial_row *partial_row(const ad_attention_task *task, int64_t part, int64_t row) {
@@ -9,37 +10,54 @@ static ad_partial_row *partial_row(const ad_attention_task *task, int64_t part, 
   return (ad_partial_row *)(task->partials + (part * p->queries * p->group + row) * partial_row_floats(p));
 }
 
-static void write_outputs(const ad_attention_unit *unit, const score_rule *rule, int64_t row, float max, float sum,
-                          float *values) {
-  const ad_attention_problem *p = unit->problem;
-  const ad_attention_row place = unit_row(unit, row);
-  if (sum == 0) {
-    memset(values, 0, (size_t)p->value_dim * sizeof *values);
-  } else {
-    const float factor = p->dropout_scale / sum;
-    for (int64_t i = 0; i < p->value_dim; i += VEC_LANES) vec_store(values + i, vec_load(values + i) * factor);
+static row_targets no_targets(const ad_attention_task *task) {
+  const ad_attention_problem *p = task->unit.problem;
+  return (row_targets){.dtype = task->partials ? ANYDIM_F32 : p->out.dtype,
+                       .stride = task->partials ? 1 : p->out.strides[3],
+                       .columns = (int)p->value_dim};
+}
+
+// Writes all of a row but its values, and adds to `targets` where those go.
+INLINE void end_softmax(const ad_attention_task *task, const score_rule *rule, int64_t row, float max, float sum,
+                        row_targets *targets) {
+  const ad_attention_problem *p = task->unit.problem;
+  const int i = targets->count++;
+  targets->factors[i] = sum == 0 ? 0 : task->partials ? 1 : p->dropout_scale / sum;
+  if (task->partials) {
+    ad_partial_row *partial = partial_row(task, 0, row);
+    partial->max = max;
+    partial->sum = sum;
+    targets->starts[i] = partial->values;
+    return;
   }
-  store_row(p->out.dtype, query_address(&p->out, unit, place), p->out.strides[3], values, p->value_dim);
+  const ad_attention_row place = unit_row(&task->unit, row);
+  targets->starts[i] = query_address(&p->out, &task->unit, place);
   if (tensor_is_given(&p->lse))
-    *(float *)query_address(&p->lse, unit, place) = (float)((double)max * rule->score_unit + logf(sum));
+    *(float *)query_address(&p->lse, &task->unit, place) = (float)((double)max * rule->score_unit + logf(sum));
 }
 
 void finish_row(const ad_attention_task *task, const score_rule *rule, int64_t row, float max, float sum,
                 float *values) {
-  if (!task->partials) {
-    write_outputs(&task->unit, rule, row, max, sum, values);
-    return;
-  }
-  ad_partial_row *partial = partial_row(task, 0, row);
-  partial->max = max;
-  partial->sum = sum;
-  memcpy(partial->values, values, (size_t)task->unit.problem->value_dim * sizeof *values);
+  row_targets target = no_targets(task);
+  end_softmax(task, rule, row, max, sum, &target);
+  const vec factor = vec_splat(target.factors[0]);
+  for (int i = 0; i < target.columns; i += VEC_LANES)
+    vec_store(values + i, vec_keep(factor != 0, vec_load(values + i) * factor));
+  store_row(target.dtype, target.starts[0], target.stride, values, target.columns);
+}
+
+void finish_lanes(const ad_attention_task *task, const score_rule *rule, ad_range rows, vec max, vec sum,
+                  const float *tile) {
+  row_targets targets = no_targets(task);
+  for (int i = 0; i < range_size(rows); i++) end_softmax(task, rule, rows.first + i, max[i], sum[i], &targets);
+  unpack_tile(&targets, tile);
 }
 
 // In the order of the keys. A part with no key is passed over, so that empty parts change no bit.
 void merge_rows(const ad_attention_task *task, int64_t parts) {
   const ad_attention_problem *p = task->unit.problem;
   const score_rule rule = score_rule_of(p);
+  const ad_attention_task whole = {.unit = task->unit};
   for (int64_t row = task->rows.first; row < task->rows.end; row++) {
     float max = -INFINITY, sum = 0, values[ANYDIM_MAX_HEAD_DIM];
     memset(values, 0, (size_t)round_up(p->value_dim, VEC_LANES) * sizeof *values);
@@ -51,6 +69,6 @@ void merge_rows(const ad_attention_task *task, int64_t parts) {
       sum += weight * partial->sum;
       for (int64_t i = 0; i < p->value_dim; i++) values[i] += weight * partial->values[i];
     }
-    write_outputs(&task->unit, &rule, row, max, sum, values);
+    finish_row(&whole, &rule, row, max, sum, values);
   }
 }

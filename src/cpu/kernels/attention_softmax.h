@@ -98,12 +98,17 @@ INLINE ivec dropout_keeps(const ad_attention_problem *p, dropout_keys row, uvec 
 }
 
 #define finish_row PER_ISA(ad_finish_row)
+#define finish_lanes PER_ISA(ad_finish_lanes)
 #define merge_rows PER_ISA(ad_merge_rows)
 
 /// Where every forward kernel ends: writes a row's outputs, or its partial row. Overwrites `values`, which is padded
 /// to whole vectors.
 void finish_row(const ad_attention_task *task, const score_rule *rule, int64_t row, float max, float sum,
                 float *values);
+
+/// Likewise for `rows` that lie in the lanes of one vector of a tile.
+void finish_lanes(const ad_attention_task *task, const score_rule *rule, ad_range rows, vec max, vec sum,
+                  const float *tile);
 
 void merge_rows(const ad_attention_task *task, int64_t parts);
 

@@ -75,13 +75,34 @@ void pack_transposed_panels(float *panels, int64_t panel_steps, const row_list *
   }
 }
 
-void unpack_tile(float *rows, int64_t row_floats, const float *tile, int columns) {
-  for (int column = 0; column < columns; column += VEC_LANES) {
+// The last vector of columns overlaps the one before.
+INLINE void transpose_columns(anydim_dtype dtype, const row_targets *targets, const float *tile) {
+  const row_targets rows = *targets; // So that the stores cannot change it.
+  const vec factors = vec_load(rows.factors);
+  for (int next = 0; next < rows.columns; next += VEC_LANES) {
+    const int64_t column = min_i64(next, rows.columns - VEC_LANES);
     vec block[VEC_LANES];
     UNROLL for (int i = 0; i < VEC_LANES; i++) block[i] =
-        vec_load(tile + min_i64(column + i, columns - 1) * TILE_LANES);
+        vec_keep(factors != 0, vec_load(tile + (column + i) * TILE_LANES) * factors);
     vec_transpose(block);
-    UNROLL for (int i = 0; i < VEC_LANES; i++) vec_store(rows + i * row_floats + column, block[i]);
+    UNROLL for (int i = 0; i < VEC_LANES; i++) {
+      if (i < rows.count) vec_store_as(dtype, rows.starts[i], column, block[i]);
+    }
+  }
+}
+
+void unpack_tile(const row_targets *rows, const float *tile) {
+  if (rows->stride != 1 || rows->columns < VEC_LANES) {
+    for (int r = 0; r < rows->count; r++)
+      for (int c = 0; c < rows->columns; c++)
+        store_element(rows->dtype, rows->starts[r], c * rows->stride,
+                      rows->factors[r] == 0 ? 0 : tile[c * TILE_LANES + r] * rows->factors[r]);
+    return;
+  }
+  switch (rows->dtype) {
+  case ANYDIM_F16: transpose_columns(ANYDIM_F16, rows, tile); break;
+  case ANYDIM_BF16: transpose_columns(ANYDIM_BF16, rows, tile); break;
+  default: transpose_columns(ANYDIM_F32, rows, tile); break;
   }
 }
 

@@ -70,9 +70,17 @@ void pack_panels(float *panels, const row_list *rows);
 /// Panels whose steps are the rows, each with room for `panel_steps`.
 void pack_transposed_panels(float *panels, int64_t panel_steps, const row_list *rows);
 
-/// rows[lane * row_floats + column] = tile[column][lane], for one vector of lanes from `tile` on. Columns are written
-/// in whole vectors, so `row_floats` is a multiple of VEC_LANES.
-void unpack_tile(float *rows, int64_t row_floats, const float *tile, int columns);
+/// Where the lanes of one vector go, each as a row.
+typedef struct {
+  anydim_dtype dtype;
+  int64_t stride; ///< From one column to the next, in elements.
+  int columns, count;
+  void *starts[VEC_LANES];
+  float factors[VEC_LANES]; ///< 0 gives zeros, whatever the lane holds.
+} row_targets;
+
+/// rows[lane][column] = tile[column][lane] * factors[lane], for one vector of lanes from `tile` on.
+void unpack_tile(const row_targets *rows, const float *tile);
 
 /// out[row][lane] = out[row][lane] * carry[lane] + sum over steps of panels[row][step] * tile[step][lane].
 typedef struct {
