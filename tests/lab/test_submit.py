@@ -125,7 +125,8 @@ def slurm(anydim):
 
         def ask(*words):
             assert all(daemon.poll() is None for daemon in daemons), "a daemon has ended"
-            return subprocess.run(words, env=anydim.environment, capture_output=True, text=True, check=False).stdout
+            reply = subprocess.run(words, env=anydim.environment, capture_output=True, text=True, check=False)
+            return reply.stdout if reply.returncode == 0 else "no answer"
 
         files = {"socket": "munge.socket", "key-file": "munge.key", "pid-file": "munge.pid", "seed-file": "munge.seed"}
         start("munged", "--foreground", *(f"--{flag}={home / name}" for flag, name in files.items()))
