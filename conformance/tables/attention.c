@@ -18,6 +18,22 @@ static void fill_mask_rows(const anydim_attention_args *args, double value) {
 
 static double removing(const anydim_tensor *mask) { return mask->dtype == BOOL ? 0 : -INFINITY; }
 
+static double keeping(const anydim_tensor *mask) { return mask->dtype == BOOL ? 1 : 0; }
+
+// A band of 300 keys that moves with the row, which leaves blocks whole, cut and empty.
+static void mask_all_but_a_band(const anydim_attention_args *args) {
+  const anydim_tensor *mask = &args->mask;
+  for (int64_t row = 0; row < ref_row_count(mask); row++)
+    for (int64_t j = 0; j < ref_row_width(mask); j++)
+      ref_set(mask, row, j, j >= 5 * row && j < 5 * row + 300 ? keeping(mask) : removing(mask));
+}
+
+// Not in a tile's first row, nor at either end of its keys.
+static void mask_one_score(const anydim_attention_args *args) {
+  ref_fill(&args->mask, keeping(&args->mask));
+  ref_set(&args->mask, 7, 5, args->mask.dtype == BOOL ? 0 : 3);
+}
+
 static void mask_whole_rows(const anydim_attention_args *args) { fill_mask_rows(args, removing(&args->mask)); }
 
 static void lowest_in_whole_rows(const anydim_attention_args *args) {
@@ -185,6 +201,12 @@ static const attention_case rows[] = {
   {"shared_mask_gradient_spans_blocks", .seq = 140, .kv_seq = 270, .head_dim = 3, .mask = F32, .mask_axes = "qk"},
   {"decode_boolean_mask", DECODE, .batch = 2, .kv_seq = 133, .mask = BOOL},
   {"decode_f16_mask", DECODE, .batch = 2, .kv_seq = 133, .mask = F16, .mask_axes = "b11k"},
+  {"boolean_mask_may_be_a_band", .heads = 1, .seq = 70, .kv_seq = 800, .head_dim = 8, .mask = BOOL,
+   .prepare = mask_all_but_a_band},
+  {"additive_mask_may_be_a_band", .heads = 1, .seq = 70, .kv_seq = 800, .head_dim = 8, .mask = F32,
+   .prepare = mask_all_but_a_band},
+  {"mask_may_remove_one_score", .mask = BOOL, .prepare = mask_one_score},
+  {"mask_may_raise_one_score", .mask = F32, .prepare = mask_one_score},
   {"false_rows_are_zero", .mask = BOOL, .prepare = mask_whole_rows},
   {"rows_of_minus_infinity_are_zero", .mask = F32, .prepare = mask_whole_rows},
   {"decode_false_rows_are_zero", DECODE, .kv_seq = 2100, .head_dim = 8, .mask = BOOL, .prepare = mask_whole_rows},

@@ -100,17 +100,30 @@ static int64_t run_length(const schedule *s, const plan *own, int64_t item) {
   return divide_up(left_in_unit, divide_up(left_in_unit, min_i64(max_i64(fair, least), own->run_tiles)));
 }
 
+// Takes the next run of items, if there is one. `own` moves along the plans.
+static bool take_task(schedule *s, const plan **own, ad_attention_task *task) {
+  for (int64_t item = atomic_load(&s->next_item); item < s->items;) {
+    while (item >= (*own)->end_item) ++*own;
+    const int64_t tiles = run_length(s, *own, item);
+    if (!atomic_compare_exchange_weak(&s->next_item, &item, item + tiles)) continue;
+    *task = task_of(s, *own, item, tiles);
+    return true;
+  }
+  return false;
+}
+
+// While there is plenty left for the others, a thread holds two tasks, so that the second's rows arrive during the
+// first.
 static void run_items(void *data, int64_t worker, int thread) {
   (void)worker;
   schedule *s = data;
   const plan *own = s->plans;
-  for (int64_t item = atomic_load(&s->next_item); item < s->items;) {
-    while (item >= own->end_item) own++;
-    const int64_t tiles = run_length(s, own, item);
-    if (!atomic_compare_exchange_weak(&s->next_item, &item, item + tiles)) continue;
-    const ad_attention_task task = task_of(s, own, item, tiles);
+  ad_attention_task task = {0}, next;
+  while (task.next || take_task(s, &own, &next)) {
+    task = next;
+    const bool has_plenty = s->items - atomic_load(&s->next_item) >= 4 * (int64_t)(s->threads - 1) * own->run_tiles;
+    if (has_plenty && take_task(s, &own, &next)) task.next = &next;
     s->loops->run(&task, s->scratch + thread * s->scratch_bytes);
-    item += tiles;
   }
 }
 

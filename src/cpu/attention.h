@@ -17,10 +17,11 @@ typedef struct {
 static inline int64_t partial_row_floats(const ad_attention_problem *p) { return 2 + p->value_dim; }
 
 /// Some rows of a unit, over some of its keys.
-typedef struct {
+typedef struct ad_attention_task {
   ad_attention_unit unit;
   ad_range rows, keys;
   float *partials; ///< A partial row for each of the unit's rows, when the keys are split. NULL writes the outputs.
+  const struct ad_attention_task *next; ///< What the same thread runs next, to fetch ahead. May be NULL.
 } ad_attention_task;
 
 typedef struct {

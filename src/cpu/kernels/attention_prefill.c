@@ -7,6 +7,7 @@
 //   Oᵀ [dv, lane]        = Oᵀ * carry + Vᵀ [dv, key] · weights [key, lane]
 //
 // A lane is a row of the softmax, so its max and sum need no work across lanes.
+#include "cpu/kernels/attention_mask.h"
 #include "cpu/kernels/attention_softmax.h"
 #include "cpu/kernels/attention_tile.h"
 
@@ -95,33 +96,10 @@ static void pack_block(const prefill *work, ad_range block) {
   pack_transposed_panels(work->values, transposed_steps(BLOCK_ROWS), &rows);
 }
 
-static bool keeps_key(const prefill *work, const float *mask) {
-  ivec kept = {0};
-  UNROLL for (int v = 0; v < TILE_VECTORS; v++) kept |= vec_load(mask + v * VEC_LANES) != removing_value(work->problem);
-  return vec_any(kept);
-}
-
-// Loads the mask for `keys`, which start a panel, and gives them back less those at either end that it wholly removes.
-// So padding, or a causal rule that comes as a mask, costs no products.
-static ad_range load_mask(const prefill *work, const query_tile *tile, int64_t block_first, ad_range keys) {
-  const anydim_tensor *mask = &work->problem->mask;
-  row_list rows;
-  start_list(&rows, mask);
-  rows.columns = (int)range_size(keys);
-  for (; rows.count < TILE_LANES; rows.count++)
-    rows.starts[rows.count] = mask_address(mask, &work->task->unit, tile->places[rows.count], keys.first);
-  pack_tile(work->mask + (keys.first - block_first) * TILE_LANES, &rows);
-
-  while (keys.first < keys.end && !keeps_key(work, work->mask + (keys.end - 1 - block_first) * TILE_LANES)) keys.end--;
-  int64_t first = keys.first;
-  while (first < keys.end && !keeps_key(work, work->mask + (first - block_first) * TILE_LANES)) first++;
-  return (ad_range){first < keys.end ? round_down(first, PANEL_ROWS) : first, keys.end};
-}
-
 // One vector of a tile's rows, over some keys of a block.
 typedef struct {
-  float *scores; // Steps of TILE_LANES, like `mask`.
-  const float *mask;
+  float *scores;     // Steps of TILE_LANES, like `mask`.
+  const float *mask; // May be NULL.
   const ad_attention_row *places;
   ad_range keys;
   int count;
@@ -129,10 +107,9 @@ typedef struct {
 
 static void apply_rule(const prefill *work, column c) {
   const ad_attention_problem *p = work->problem;
-  const bool masked = tensor_is_given(&p->mask);
   for (int i = 0; i < c.count * TILE_LANES; i += TILE_LANES) {
     const vec scores = score_of(p, &work->rule, vec_load(c.scores + i));
-    vec_store(c.scores + i, masked ? apply_mask(p, scores, vec_load(c.mask + i)) : scores);
+    vec_store(c.scores + i, c.mask ? apply_mask(p, scores, vec_load(c.mask + i)) : scores);
   }
 }
 
@@ -204,14 +181,16 @@ static void attend(const prefill *work, query_tile *tile, ad_range block, upcomi
   ad_range keys = range_intersection(tile->keys, block);
   if (range_size(keys) == 0) return;
   keys.first = round_down(keys.first, PANEL_ROWS);
-  if (tensor_is_given(&p->mask)) keys = load_mask(work, tile, block.first, keys);
+  const tile_mask mask = tensor_is_given(&p->mask) ? load_tile_mask(work->mask, &work->task->unit, tile->places, keys)
+                                                   : (tile_mask){keys, NULL};
+  keys = mask.keys;
   const int skipped = (int)(keys.first - block.first), count = (int)range_size(keys);
   if (count == 0) return;
   if (!tile->has_output) pack_queries(work, tile);
   upcoming->per_turn = 1 + upcoming->pieces * PANEL_ROWS / (count + p->value_dim);
 
   // Where the products are the scores, their max is found while they are still in registers.
-  const bool has_rule = work->rule.needs_logits || tensor_is_given(&p->mask);
+  const bool has_rule = work->rule.needs_logits || mask.tile;
   const bool has_edge = keys.first < tile->common_keys.first || keys.end > tile->common_keys.end;
   float max[TILE_LANES];
   UNROLL for (int v = 0; v < TILE_VECTORS; v++) vec_store(max + v * VEC_LANES, tile->lanes[v].max);
@@ -226,7 +205,7 @@ static void attend(const prefill *work, query_tile *tile, ad_range block, upcomi
                                   .upcoming = upcoming});
   float carry[TILE_LANES];
   for (int lane = 0; lane < tile->vectors * VEC_LANES; lane += VEC_LANES) {
-    const column c = {work->scores + lane, work->mask + skipped * TILE_LANES + lane, tile->places + lane, keys, count};
+    const column c = {work->scores + lane, mask.tile ? mask.tile + lane : NULL, tile->places + lane, keys, count};
     lane_state *state = &tile->lanes[lane / VEC_LANES];
     if (has_rule) apply_rule(work, c);
     if (has_edge) apply_band(work, c, tile->common_keys);
@@ -255,22 +234,42 @@ static void finish_tile(const prefill *work, const query_tile *tile) {
   }
 }
 
+// What follows a block: the next of its task, or else the first of the thread's next task, if that is known.
+typedef struct {
+  const ad_attention_unit *unit;
+  ad_range keys;
+  ad_range rows; // Of the next task's first tile.
+} sequel;
+
+static sequel sequel_of(const ad_attention_task *task, ad_range block, int64_t end_key) {
+  const ad_attention_task *next = task->next;
+  if (block.end < end_key || !next)
+    return (sequel){.unit = &task->unit, .keys = {block.end, min_i64(block.end + BLOCK_ROWS, end_key)}};
+  const ad_range keys = range_intersection(next->keys, keys_of_rows(&next->unit, next->rows));
+  return (sequel){&next->unit,
+                  {keys.first, min_i64(keys.first + BLOCK_ROWS, keys.end)},
+                  {next->rows.first, min_i64(next->rows.first + TILE_LANES, next->rows.end)}};
+}
+
 // Runs a block past the tiles that see it. A tile is packed just before its first block and stored just after its last,
-// and meanwhile the rows that those will touch, and a share of the next block, are on their way.
-static void run_block(const prefill *work, ad_range tiles, ad_range block, ad_range next_block) {
-  const ad_attention_problem *p = work->problem;
+// and meanwhile the rows that those will touch, and a share of what follows, are on their way.
+static void run_block(const prefill *work, ad_range tiles, ad_range block, sequel next) {
+  const ad_attention_problem *p = work->problem, *next_problem = next.unit->problem;
   const ad_attention_unit *unit = &work->task->unit;
-  const int64_t share = divide_up(range_size(next_block), tiles.end - tiles.first);
+  const int64_t share = divide_up(range_size(next.keys), tiles.end - tiles.first);
   pack_block(work, block);
-  for (int64_t i = tiles.first, key = next_block.first; i < tiles.end; i++, key += share) {
+  for (int64_t i = tiles.first, key = next.keys.first; i < tiles.end; i++, key += share) {
     query_tile *tile = &work->tiles[i];
     const bool is_last = tile->keys.end <= block.end;
     upcoming_rows upcoming;
     expect_nothing(&upcoming);
-    expect_keys(&upcoming, &p->k, unit, (ad_range){key, min_i64(key + share, next_block.end)});
-    expect_keys(&upcoming, &p->v, unit, (ad_range){key, min_i64(key + share, next_block.end)});
+    expect_keys(&upcoming, &next_problem->k, next.unit, (ad_range){key, min_i64(key + share, next.keys.end)});
+    expect_keys(&upcoming, &next_problem->v, next.unit, (ad_range){key, min_i64(key + share, next.keys.end)});
     if (is_last && !work->task->partials) expect_queries(&upcoming, &p->out, unit, tile->rows);
-    if (i + 1 < tiles.end && !tile[1].has_output) expect_queries(&upcoming, &p->q, unit, tile[1].rows);
+    if (i + 1 == tiles.end)
+      expect_queries(&upcoming, &next_problem->q, next.unit, next.rows);
+    else if (!tile[1].has_output)
+      expect_queries(&upcoming, &p->q, unit, tile[1].rows);
     attend(work, tile, block, &upcoming);
     if (is_last) finish_tile(work, tile);
   }
@@ -289,8 +288,7 @@ static void run(const ad_attention_task *task, void *scratch) {
   for (int64_t first = round_down(keys.first, BLOCK_ROWS); first < keys.end; first += BLOCK_ROWS) {
     const ad_range block = {first, min_i64(first + BLOCK_ROWS, keys.end)};
     while (tiles.end < count && work.tiles[tiles.end].keys.first < block.end) tiles.end++;
-    if (range_size(tiles) > 0)
-      run_block(&work, tiles, block, (ad_range){block.end, min_i64(block.end + BLOCK_ROWS, keys.end)});
+    if (range_size(tiles) > 0) run_block(&work, tiles, block, sequel_of(task, block, keys.end));
     while (tiles.first < tiles.end && work.tiles[tiles.first].keys.end <= block.end) tiles.first++;
   }
   for (; tiles.first < count; tiles.first++) finish_tile(&work, &work.tiles[tiles.first]); // Those with no keys.
