@@ -81,7 +81,7 @@ def test_16_bit_products_run_on_tensor_cores(kernels, operation, instruction, ar
     )
 
 
-@pytest.mark.parametrize("instruction", [r"LDSM\..*", r"LDGSTS\..*128"])
+@pytest.mark.parametrize("instruction", [r"LDSM\..*", r"LDGSTS\..*\.128(\.ZFILL)?"])
 def test_tensor_core_kernels_load_matrices_and_copy_16_bytes_asynchronously(tensor_core_kernels, instruction):
     assert [kernel for kernel in tensor_core_kernels if not kernel.has(instruction)] == []
 
