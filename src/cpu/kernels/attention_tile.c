@@ -48,26 +48,48 @@ INLINE int even_panel_rows(int left) {
   return left >= 2 * PANEL_ROWS ? PANEL_ROWS : left > PANEL_ROWS ? left / 2 : left;
 }
 
-// Whole vectors, for as long as they lie within the row: what is stored too many, the next step overwrites.
+enum { REACH = (PANEL_ROWS + VEC_LANES - 1) / VEC_LANES * VEC_LANES }; // A step of a panel, in whole vectors.
+
+INLINE void copy_reach(anydim_dtype dtype, float *to, const void *row, int column) {
+  UNROLL for (int i = 0; i < REACH; i += VEC_LANES) vec_store(to + i, vec_load_as(dtype, row, column + i));
+}
+
+// What is stored beyond a step, the next step overwrites. Near a row's end the vectors start early, so as to stay
+// within it; in the last panel they then spoil the step before, and so that one is filled from its end.
 INLINE void copy_columns(anydim_dtype dtype, float *panels, int64_t panel_steps, const row_list *rows) {
-  enum { REACH = (PANEL_ROWS + VEC_LANES - 1) / VEC_LANES * VEC_LANES };
-  const int columns = rows->columns, last_vector = rows->stride == 1 ? columns - REACH : -1;
-  const int last_full = (int)min_i64(last_vector, columns - 2 * PANEL_ROWS);
-  for (int step = 0; step < rows->count; step++) {
-    const void *start = rows->starts[step];
-    float *to = panels + step * PANEL_ROWS;
-    for (int column = 0, width; column < columns; column += width, to += panel_steps * PANEL_ROWS) {
-      width = column <= last_full ? PANEL_ROWS : even_panel_rows(columns - column);
-      if (column <= last_vector) {
-        UNROLL for (int i = 0; i < REACH; i += VEC_LANES) vec_store(to + i, vec_load_as(dtype, start, column + i));
-      } else {
-        for (int i = 0; i < width; i++) to[i] = load_element(dtype, start, (column + i) * rows->stride);
+  enum { STEPS_AT_ONCE = 8 };
+  const int columns = rows->columns, count = rows->count, last = columns - REACH;
+  const int64_t pitch = panel_steps * PANEL_ROWS;
+  for (int first = 0; first < count; first += STEPS_AT_ONCE) {
+    float *panel = panels;
+    for (int column = 0; columns - column > PANEL_ROWS; column += even_panel_rows(columns - column)) {
+      const int from = column < last ? column : last;
+      UNROLL for (int step = first; step < first + STEPS_AT_ONCE; step++) {
+        if (step < count) copy_reach(dtype, panel + step * PANEL_ROWS + from - column, rows->starts[step], from);
       }
+      panel += pitch;
     }
+  }
+  int column = 0;
+  for (; columns - column > PANEL_ROWS; panels += pitch) column += even_panel_rows(columns - column);
+  for (int step = count - 1; step >= 0; step--)
+    copy_reach(dtype, panels + step * PANEL_ROWS + last - column, rows->starts[step], last);
+}
+
+static void copy_elements(float *panel, int64_t panel_steps, const row_list *rows) {
+  for (int column = 0, width; column < rows->columns; column += width, panel += panel_steps * PANEL_ROWS) {
+    width = even_panel_rows(rows->columns - column);
+    for (int step = 0; step < rows->count; step++)
+      for (int i = 0; i < width; i++)
+        panel[step * PANEL_ROWS + i] = load_element(rows->dtype, rows->starts[step], (column + i) * rows->stride);
   }
 }
 
 void pack_transposed_panels(float *panels, int64_t panel_steps, const row_list *rows) {
+  if (rows->stride != 1 || rows->columns < REACH) {
+    copy_elements(panels, panel_steps, rows);
+    return;
+  }
   switch (rows->dtype) {
   case ANYDIM_F16: copy_columns(ANYDIM_F16, panels, panel_steps, rows); break;
   case ANYDIM_BF16: copy_columns(ANYDIM_BF16, panels, panel_steps, rows); break;
