@@ -177,7 +177,7 @@ static block_size fit_tiles(ad_gemm_plan *plan) {
 }
 
 // Tries the ways to make a few blocks for each thread, and takes the one that would finish first. Small blocks load a
-// and b more often. Large ones leave threads idle at the end, by about an eighth of a block each where speeds differ.
+// and b more often. Large ones leave threads idle at the end, by about a quarter of a block each where speeds differ.
 static block_size share_out(const ad_gemm_plan *plan, block_size most, int64_t threads) {
   const ad_gemm_loops *loops = plan->loops;
   const int64_t copies = plan->batches * plan->parts, row_unit = min_i64(loops->tile_rows, plan->m);
@@ -194,7 +194,7 @@ static block_size share_out(const ad_gemm_plan *plan, block_size most, int64_t t
       const int64_t rows = min_i64(round_up(divide_up(plan->m, down), row_unit), plan->m);
       const double rounds = (double)divide_up(per_row * divide_up(plan->m, rows), threads);
       const double time =
-          (rounds + 0.125) * block_work((double)rows, (double)(columns + restart), (double)plan->part_depth);
+          (rounds + 0.25) * block_work((double)rows, (double)(columns + restart), (double)plan->part_depth);
       if (time < best_time) {
         best = (block_size){rows, columns};
         best_time = time;
