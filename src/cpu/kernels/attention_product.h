@@ -25,11 +25,12 @@ INLINE void multiply_panel(int rows, int vectors, spacing gaps, const tile_produ
   vec sums[PANEL_ROWS][TILE_VECTORS];
   UNROLL for (int r = 0; r < rows; r++) { UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = vec_zero(); }
   const float *b = product->tile, *const end = b + product->steps * TILE_LANES;
-  if (rows == PANEL_ROWS) // Unrolled, so that a core which issues four instructions a cycle can keep up.
-    for (const float *const last = end - TILE_LANES; b < last; a += 2 * gaps.step, b += 2 * TILE_LANES) {
-      UNROLL for (int i = 0; i < 2; i++)
-          multiply_step(rows, vectors, gaps.row, a + i * gaps.step, b + i * TILE_LANES, sums);
-    }
+  if (rows == PANEL_ROWS) {
+    // Unrolled for a core that issues four instructions a cycle, or shares its six. Left to the compiler, since gcc
+    // spills the sums if it is given four steps one after another.
+#pragma GCC unroll 4
+    for (; b < end; a += gaps.step, b += TILE_LANES) multiply_step(rows, vectors, gaps.row, a, b, sums);
+  }
   for (; b < end; a += gaps.step, b += TILE_LANES) multiply_step(rows, vectors, gaps.row, a, b, sums);
 
   if (product->carry) {
