@@ -123,6 +123,7 @@ exit_status advise_run(advise_request *asked) {
   meter *gauge = meter_create(&options);
   if (!gauge) return error_report(STATUS_USAGE);
   interrupts_catch();
+  broken_pipe_defer();
   exit_status status = STATUS_INTERRUPTED;
   const bool ready = meter_calibrate(gauge);
   if (!interrupted()) status = ready ? run_in_folder(asked, gauge, &options.settings) : error_report(STATUS_USAGE);

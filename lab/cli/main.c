@@ -3,12 +3,15 @@
 #include "base/memory.h"
 #include "base/suggest.h"
 #include "cli/commands.h"
+#include "workers/interrupt.h"
 #include "workers/serve.h"
 
 #include <anydim/anydim.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 // clang-format off
 static const command *const commands[] = {
@@ -65,11 +68,19 @@ static exit_status run(int argc, char **argv) {
   return STATUS_DONE;
 }
 
+// A standard stream that was closed would lend its number to the journal or the tensors, and be printed into them.
+static void occupy_closed_streams(void) {
+  for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDONLY);
+}
+
 int main(int argc, char **argv) {
+  occupy_closed_streams();
   memory_check_json();
   signal(SIGXFSZ, SIG_IGN); // A file that reaches its quota is then an error like any other full disk.
   if (argc > 1 && strcmp(argv[1], "worker") == 0) return serve_requests();
   const exit_status status = run(argc, argv);
+  broken_pipe_deliver();
   if (status != STATUS_DONE || (fflush(stdout) == 0 && !ferror(stdout))) return status;
   error_set("cannot write to standard output");
   return error_report(STATUS_FAILED);

@@ -11,6 +11,7 @@
 #include "results/folder.h"
 #include "results/record.h"
 #include "spec/shards.h"
+#include "workers/interrupt.h"
 
 #include <stdlib.h>
 
@@ -89,6 +90,7 @@ static exit_status carry_out(const request *asked, journal_shard shard) {
   if (plan.only_estimates) {
     status = dry_run(measurer, arguments_find(asked->given, "json") != NULL);
   } else {
+    broken_pipe_defer();
     warn_if_long(measurer);
     char *folder = request_open_folder(asked, shard.count > 1);
     status = folder ? measure_into(folder, asked, measurer, shard) : error_report(STATUS_USAGE);

@@ -6,6 +6,7 @@
 #include "report/report.h"
 #include "results/folder.h"
 #include "spec/values.h"
+#include "workers/interrupt.h"
 
 #include <stdlib.h>
 
@@ -32,6 +33,7 @@ static exit_status report_study(const arguments *given, const study *whole) {
   if (arguments_find(given, "baseline") && !has_baseline(whole)) return error_report(STATUS_USAGE);
   char *folder = destination(given, whole);
   if (!folder) return error_report(STATUS_USAGE);
+  broken_pipe_defer();
   report_print(whole, stdout);
   const bool passed = report_passes_gate(whole, arguments_value(given, "fail-if-slower", NULL));
   const bool written = report_write(whole, folder);

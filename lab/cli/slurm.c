@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "base/process.h"
 #include "base/shell.h"
+#include "workers/interrupt.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -121,6 +122,7 @@ static char *submit_job(const submission *jobs, job_kind kind, const char *array
 
 exit_status slurm_submit(const submission *jobs) {
   if (!write_scripts(jobs)) return error_report(STATUS_FAILED);
+  broken_pipe_defer();
   bool failed = false;
   char *array_id = submit_job(jobs, JOB_SHARDS, NULL, &failed);
   if (array_id) printf("Job %s measures %" PRId64 " shard%s.\n", array_id, jobs->shards, jobs->shards == 1 ? "" : "s");

@@ -24,3 +24,13 @@ void interrupts_restore(void) {
 }
 
 bool interrupted(void) { return was_signalled; }
+
+static void mask_broken_pipe(int how) {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGPIPE);
+  pthread_sigmask(how, &signals, NULL);
+}
+
+void broken_pipe_defer(void) { mask_broken_pipe(SIG_BLOCK); }
+void broken_pipe_deliver(void) { mask_broken_pipe(SIG_UNBLOCK); }

@@ -1,13 +1,18 @@
-// Ctrl-C and SIGTERM, as a flag that waits look at, so that a run can end tidily.
+// The signals that would end a run, held back so that it can end tidily.
 #ifndef LAB_WORKERS_INTERRUPT_H
 #define LAB_WORKERS_INTERRUPT_H
 
 #include <stdbool.h>
 
-// Between these two, the signals set the flag in place of what they did before.
+// Between these two, Ctrl-C and SIGTERM only set a flag, which waits look at.
 void interrupts_catch(void);
 void interrupts_restore(void);
 
 bool interrupted(void);
+
+// For a command that has files to write. After the first, printing to a pipe that has lost its reader, as `| head`
+// does, merely fails. SIGPIPE then ends the process at the second.
+void broken_pipe_defer(void);
+void broken_pipe_deliver(void);
 
 #endif

@@ -53,6 +53,35 @@ def test_finished_records_survive_a_signal_and_resume_does_the_rest(anydim, how,
     assert_resume_does_the_rest(anydim, anydim.only_run())
 
 
+def without_a_reader(anydim, *words):
+    read_end, write_end = os.pipe()
+    os.close(read_end)
+    result = anydim(*words, stdout=write_end, status=-signal.SIGPIPE)
+    os.close(write_end)
+    return result
+
+
+def test_the_report_is_written_though_nobody_reads_the_table(anydim):
+    without_a_reader(anydim, "bench", *BATCHES, *anydim.once)
+    report = anydim.only_run() / "report.md"
+    assert "4 records: 4 ok" in report.read_text()
+    report.unlink()
+    without_a_reader(anydim, "report", anydim.only_run())
+    assert "4 records: 4 ok" in report.read_text()
+
+
+def test_a_run_ends_tidily_when_nobody_reads_its_records(anydim):
+    assert "anydim run --resume" in without_a_reader(anydim, "bench", *BATCHES, *anydim.once, "--json").stderr
+    assert "Only 1 of 4 cases" in (anydim.only_run() / "report.md").read_text()
+    assert_resume_does_the_rest(anydim, anydim.only_run())
+
+
+def test_a_closed_standard_output_is_an_error_and_no_file_takes_its_place(anydim):
+    result = anydim("bench", *BATCHES, *anydim.once, preexec_fn=lambda: os.close(1), status=1)
+    assert "cannot write to standard output" in result.stderr
+    assert "4 records: 4 ok" in (anydim.only_run() / "report.md").read_text()
+
+
 def test_resume_measures_again_a_record_that_was_cut_mid_line(anydim):
     anydim("bench", *BATCHES, *anydim.once, "--json")
     (path,) = anydim.only_run().glob("journal/*.jsonl")
