@@ -275,7 +275,8 @@ static const char *first_difference(const workload *work, const json_t *a, const
 }
 
 double meter_retime(meter *self, probe from, probe to, bool *confirmed) {
-  suspect pair = {SUSPECT_CLIFF, NULL, find_record(self, from, subject(self)), find_record(self, to, subject(self)), 1};
+  suspect pair = {SUSPECT_CLIFF, NULL, find_record(self, from, subject(self)), find_record(self, to, subject(self)),
+                  .work_ratio = 1};
   *confirmed = false;
   if (!record_is_ok(pair.record) || !record_is_ok(pair.against) || meter_status(self) != STATUS_DONE) return NAN;
   pair.axis =

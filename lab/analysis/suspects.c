@@ -109,7 +109,8 @@ static bool is_new(search *state, const json_t *record, const char *kind, const 
 }
 
 static void consider(search *state, suspect candidate, double time_ratio) {
-  if (!(time_ratio * candidate.work_ratio > LEAST_LOSS[candidate.kind])) return;
+  candidate.apparent_loss = time_ratio * candidate.work_ratio;
+  if (!(candidate.apparent_loss > LEAST_LOSS[candidate.kind])) return;
   if (!is_new(state, candidate.record, KIND_NAMES[candidate.kind], candidate.axis)) return;
   if (state->count == state->capacity) {
     state->capacity = 2 * state->capacity + 16;
@@ -133,7 +134,7 @@ static void search_sweep(search *state, const json_t *records, const char *axis_
 
   const point *fastest_larger = &points[count - 1];
   for (size_t i = count - 1; i-- > 0;) {
-    consider(state, (suspect){SUSPECT_CLIFF, axis_name, points[i].record, fastest_larger->record, 1},
+    consider(state, (suspect){SUSPECT_CLIFF, axis_name, points[i].record, fastest_larger->record, .work_ratio = 1},
              points[i].time_ms / fastest_larger->time_ms);
     if (points[i].time_ms <= fastest_larger->time_ms) fastest_larger = &points[i];
   }
@@ -141,7 +142,7 @@ static void search_sweep(search *state, const json_t *records, const char *axis_
     const point *here = &points[i], *before = &points[i - 1];
     const double work_ratio = before->rate * before->time_ms / (here->rate * here->time_ms);
     if (!isfinite(work_ratio)) continue;
-    consider(state, (suspect){SUSPECT_STEP, axis_name, here->record, before->record, work_ratio},
+    consider(state, (suspect){SUSPECT_STEP, axis_name, here->record, before->record, .work_ratio = work_ratio},
              here->time_ms / before->time_ms);
   }
   free(points);
@@ -178,8 +179,14 @@ static search search_all(const json_t *records) {
   return state;
 }
 
+static int greatest_loss_first(const void *left, const void *right) {
+  const double a = ((const suspect *)left)->apparent_loss, b = ((const suspect *)right)->apparent_loss;
+  return (a < b) - (a > b);
+}
+
 suspect *suspects_find(const json_t *records, size_t *count) {
   const search state = search_all(records);
+  if (state.found) qsort(state.found, state.count, sizeof *state.found, greatest_loss_first);
   *count = state.count;
   return state.found;
 }

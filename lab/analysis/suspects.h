@@ -22,12 +22,13 @@ typedef struct suspect {
   const char *axis;
   const json_t *record, *against; // the sweep records of the slow size and of the other, with the same "impl"
   double work_ratio;              // turns the ratio of their times into the loss: 1 for a cliff
+  double apparent_loss;           // by the sweep's medians
 } suspect;
 
 typedef enum verdict { VERDICT_OPEN, VERDICT_CONFIRMED, VERDICT_CLEARED, VERDICT_UNDECIDED } verdict;
 
-// The suspects among an array of records, as an array to be freed that points into them. Those that a "confirm" record
-// in the same array has already tested are left out.
+// The suspects among an array of records, the gravest first, as an array to be freed that points into them. Those that
+// a "confirm" record in the same array has already tested are left out.
 suspect *suspects_find(const json_t *records, size_t *count);
 
 // Adds to the counts of the sweeps of two sizes or more, and of the suspects that suspects_find would give.

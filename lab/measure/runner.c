@@ -1,13 +1,18 @@
 // Walks a plan: checks it, measures the cases that are still to do, and then tests the suspects.
 #include "measure/runner.h"
 
+#include "base/clock.h"
 #include "base/memory.h"
 #include "measure/confirm.h"
 #include "results/record.h"
 #include "workers/interrupt.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
+
+// Suspects may take as long to test as the sweep took, and at least this long.
+static const double LEAST_SUSPECT_SECONDS = 60;
 
 struct runner {
   const run_plan *plan;
@@ -265,19 +270,22 @@ static const implementation *find_source(const runner *self, const json_t *recor
   return NULL;
 }
 
-static exit_status test_suspects(runner *self, const json_t *records, record_sink *sink, void *user_data) {
+// One that would not be done within `allowed_seconds` is left, and the report counts it.
+static exit_status test_suspects(runner *self, const json_t *records, double allowed_seconds, record_sink *sink,
+                                 void *user_data) {
+  const double deadline = clock_seconds() + allowed_seconds;
   size_t count = 0;
   suspect *suspects = suspects_find(records, &count);
   double seconds = 0;
   for (size_t i = 0; i < count; i++) seconds += confirm_seconds(&suspects[i]);
-  progress_start(&self->lab.bar, count, seconds);
+  progress_start(&self->lab.bar, count, fmin(seconds, allowed_seconds));
 
   exit_status status = STATUS_DONE;
   for (size_t i = 0; status == STATUS_DONE && i < count; i++) {
     const suspect *which = &suspects[i];
     const experiment *origin = NULL;
     const implementation *impl = find_source(self, which->record, &origin);
-    if (!impl) continue;
+    if (!impl || clock_seconds() + confirm_seconds(which) > deadline) continue;
     char *title = string_format("testing a suspect: %s", impl->label);
     begin_step(self, confirm_seconds(which), title, origin->work, json_object_get(which->record, "case"));
     free(title);
@@ -303,8 +311,11 @@ exit_status runner_run(runner *self, record_sink *sink, void *user_data) {
   json_t *all = json_array();
   if (self->plan->finished) json_array_extend(all, (json_t *)self->plan->finished);
   interrupts_catch();
+  const double start = clock_seconds();
   exit_status status = measure_cases(self, all, sink, user_data);
-  if (status == STATUS_DONE) status = test_suspects(self, all, sink, user_data);
+  const bool resumes_for_suspects = json_array_size(all) == json_array_size(self->plan->finished);
+  const double allowed = resumes_for_suspects ? INFINITY : fmax(clock_seconds() - start, LEAST_SUSPECT_SECONDS);
+  if (status == STATUS_DONE) status = test_suspects(self, all, allowed, sink, user_data);
   interrupts_restore();
   json_decref(all);
   return status;

@@ -95,7 +95,7 @@ static void a_slow_size_is_suspected_until_it_is_tested(void **state) {
   for (int dim = 112; dim >= 104; dim--) // value_dim follows
     json_array_append_new(records,
                           make_record("attention", json_pack("{s:i}", "head_dim", dim), dim, dim == 107 ? 140 : dim));
-  assert_suspects(records, "cliff head_dim 107>108 step head_dim 107>106 ");
+  assert_suspects(records, "step head_dim 107>106 cliff head_dim 107>108 ");
 
   size_t count = 0;
   suspect *found = suspects_find(records, &count);
@@ -104,7 +104,7 @@ static void a_slow_size_is_suspected_until_it_is_tested(void **state) {
     times_ms[i] = 139;
     against_ms[i] = 100;
   }
-  json_t *step = suspect_record(&found[1], times_ms, against_ms, PAIRS_AT_A_TIME);
+  json_t *step = suspect_record(&found[0], times_ms, against_ms, PAIRS_AT_A_TIME);
   assert_string_equal(field_text(json_object_get(step, "confirm"), "verdict"), "confirmed");
   assert_near(field_number(json_object_get(step, "confirm"), "loss"), 1.39 * 106 / 107);
   json_array_append_new(records, step);

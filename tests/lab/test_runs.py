@@ -8,6 +8,7 @@ import signal
 import subprocess
 
 import pytest
+from journals import read_journal, write_journal
 
 # Batches are no sweep, so these runs have no suspects to test.
 BATCHES = ("attention", "--heads", 1, "--seq", 8, "--impl", "anydim", "--batch", "1..4")
@@ -115,6 +116,18 @@ def test_the_first_command_with_resume_adds_only_what_is_new(anydim):
 
     assert "not started with this --seed" in anydim.refusal("run", "--resume", run, "--seed", 8)
     assert "not a run of 'decode'" in anydim.refusal("run", "decode", "--resume", run)
+
+
+def test_a_suspect_that_would_take_too_long_waits_for_a_resume_with_nothing_else_to_do(anydim):
+    words = ("bench", "gemm", "--m", 8, "--n", 8, "--impl", "anydim", *anydim.once, "--threads", 1, "--k")
+    anydim(*words, 8)
+    run = anydim.only_run()
+    (record,) = journal(run)
+    record["timing"]["p50"], record["tflops"] = 3600e3, 1e-15
+    write_journal(run, [record])
+    assert "1 suspected cliff or step went untested" in anydim(*words, 8, 9, "--resume", run).stdout
+    assert "untested" not in anydim("run", "--resume", run).stdout
+    assert read_journal(run)[-1]["confirm"]["against"]["k"] == 9
 
 
 def test_resume_warns_if_the_environment_gives_another_thread_count(anydim):
