@@ -137,6 +137,33 @@ void expectation_sample(expectation *expected, const operand *output, oracle sou
   expected->samples[expected->sample_count++] = rows;
 }
 
+// The pieces of a row are asked for in turn.
+typedef struct latest_row {
+  oracle source;
+  int64_t row;
+  double squared_terms, values[];
+} latest_row;
+
+static double piece_of_whole_row(const operand *output, void *state, row_piece part, double *values) {
+  latest_row *latest = state;
+  const row_piece whole = {part.row, 0, ref_row_width(&output->tensor)};
+  if (latest->row != part.row)
+    latest->squared_terms = latest->source.compute(output, latest->source.state, whole, latest->values);
+  latest->row = part.row;
+  memcpy(values, latest->values + part.first, (size_t)part.width * sizeof *values);
+  return latest->squared_terms * (double)part.width / (double)whole.width;
+}
+
+void expectation_sample_whole_rows(expectation *expected, const operand *output, oracle source) {
+  const size_t bytes = sizeof(latest_row) + (size_t)ref_row_width(&output->tensor) * sizeof(double);
+  latest_row *latest = expectation_own(expected, allocate(1, bytes), free);
+  latest->source = source;
+  latest->row = -1;
+  source.compute = piece_of_whole_row;
+  source.state = latest;
+  expectation_sample(expected, output, source);
+}
+
 void expectation_judge_whole(expectation *expected, whole_oracle *source) {
   expected->whole = source;
   expected->samples = reallocate(expected->samples, (size_t)expected->task->operand_count, sizeof(sample));

@@ -29,6 +29,9 @@ void expectation_destroy(expectation *expected);
 // For a workload's `expect`. Samples an output: its first and last rows, the edges of likely tiles, and some at random.
 void expectation_sample(expectation *expected, const operand *output, oracle source);
 
+// The same, from a reference that computes only whole rows, however wide. `source` is never asked for less.
+void expectation_sample_whole_rows(expectation *expected, const operand *output, oracle source);
+
 // Computes every output, in row-major order, into `wants[i]` for operand i, which starts as zeros. `task` has the
 // implementation's outputs in place.
 typedef void whole_oracle(const problem *task, double **wants);

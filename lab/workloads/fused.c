@@ -115,30 +115,11 @@ static double elementwise_piece(const operand *output, void *state, row_piece pi
   return squared_terms;
 }
 
-// With a product the reference works in whole rows, and the latest is kept for its other pieces.
-typedef struct row_cache {
-  anydim_tensor operands[ANYDIM_MAX_EXPR_OPERANDS];
-  ref_expr *reference;
-  int64_t row;
-  double *values, squared_terms;
-} row_cache;
-
-static double product_piece(const operand *output, void *state, row_piece piece, double *values) {
-  row_cache *cache = state;
-  if (cache->row != piece.row)
-    cache->squared_terms =
-        ref_expr_row(cache->reference, &output->tensor, output->tensor.dtype, piece.row, cache->values);
-  cache->row = piece.row;
-  memcpy(values, cache->values + piece.first, (size_t)piece.width * sizeof *values);
-  return cache->squared_terms * (double)piece.width / (double)ref_row_width(&output->tensor);
+static double product_row(const operand *output, void *reference, row_piece whole, double *values) {
+  return ref_expr_row(reference, &output->tensor, output->tensor.dtype, whole.row, values);
 }
 
-static void release_cache(void *state) {
-  row_cache *cache = state;
-  ref_expr_destroy(cache->reference);
-  free(cache->values);
-  free(cache);
-}
+static void release_reference(void *reference) { ref_expr_destroy(reference); }
 
 static void expect(const problem *task, expectation *expected) {
   const operand *out = &task->operands[task->operand_count - 1];
@@ -146,12 +127,11 @@ static void expect(const problem *task, expectation *expected) {
     expectation_sample(expected, out, (oracle){elementwise_piece, (void *)task, 1, false});
     return;
   }
-  row_cache *cache = expectation_own(expected, allocate(1, sizeof *cache), release_cache);
-  for (int i = 0; i < task->operand_count - 1; i++) cache->operands[i] = task->operands[i].tensor;
-  cache->reference = create_reference(task, cache->operands);
-  cache->row = -1;
-  cache->values = allocate((size_t)ref_row_width(&out->tensor), sizeof(double));
-  expectation_sample(expected, out, (oracle){product_piece, cache, task->flops / view_elements(&out->tensor), false});
+  anydim_tensor *operands = expectation_own(expected, allocate(ANYDIM_MAX_EXPR_OPERANDS, sizeof *operands), free);
+  for (int i = 0; i < task->operand_count - 1; i++) operands[i] = task->operands[i].tensor;
+  ref_expr *reference = expectation_own(expected, create_reference(task, operands), release_reference);
+  expectation_sample_whole_rows(expected, out,
+                                (oracle){product_row, reference, task->flops / view_elements(&out->tensor), false});
 }
 
 static void build_anydim(program *calls, const problem *task) {

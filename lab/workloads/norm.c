@@ -2,10 +2,12 @@
 #include "reference/norm.h"
 
 #include "base/memory.h"
+#include "reference/element.h"
 #include "workloads/calls.h"
 #include "workloads/expectation.h"
 #include "workloads/views.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -44,39 +46,41 @@ static void describe(problem *task) {
   if (is_layer_norm(task)) problem_add_output(task, "grad_bias", 0, vector, STORED_IN_ORDER);
 }
 
-// The reference computes whole rows, and the pieces of one are asked for in turn.
-typedef struct {
-  ref_norm norm;
-  const operand *output;
-  int64_t row;
-  double squared_terms, values[];
-} latest_row;
-
-static double compute_row(const ref_norm *norm, const char *output, int64_t row, double *values) {
-  if (strcmp(output, "out") == 0) return ref_norm_row(norm, row, values);
-  if (strcmp(output, "grad_x") == 0) return ref_norm_grad_x_row(norm, row, values);
-  return strcmp(output, "grad_weight") == 0 ? ref_norm_grad_weight(norm, values) : ref_norm_grad_bias(norm, values);
+// Among thousands of short random rows, some have next to no variance, and their norm is mostly the rounding of their
+// mean. So the first two elements of each row are set at least 1 apart.
+static void adjust_inputs(const problem *task) {
+  const anydim_tensor x = problem_tensor(task, "x", 0);
+  for (int64_t row = 0; x.shape[1] > 1 && row < x.shape[0]; row++) {
+    const double first = ref_get(&x, row, 0);
+    ref_set(&x, row, 0, first + copysign(1, first - ref_get(&x, row, 1)));
+  }
 }
 
-static double norm_piece(const operand *output, void *state, row_piece piece, double *values) {
-  latest_row *latest = state;
-  if (latest->output != output || latest->row != piece.row)
-    latest->squared_terms = compute_row(&latest->norm, output->name, piece.row, latest->values);
-  latest->output = output;
-  latest->row = piece.row;
-  memcpy(values, latest->values + piece.first, (size_t)piece.width * sizeof *values);
-  return latest->squared_terms * (double)piece.width / (double)latest->norm.x.shape[1];
+// A lone element is its own mean, so this gradient is 0: the difference of two equal sums, whose terms give it a scale.
+static double terms_of_lone_weight(const ref_norm *norm) {
+  double squared_terms = 0;
+  for (int64_t row = 0; row < norm->x.shape[0]; row++)
+    squared_terms += pow(ref_get(&norm->grad_out, row, 0) * ref_get(&norm->x, row, 0), 2) / norm->epsilon;
+  return squared_terms;
+}
+
+static double norm_row(const operand *output, void *state, row_piece whole, double *values) {
+  const ref_norm *norm = state;
+  if (strcmp(output->name, "out") == 0) return ref_norm_row(norm, whole.row, values);
+  if (strcmp(output->name, "grad_x") == 0) return ref_norm_grad_x_row(norm, whole.row, values);
+  if (strcmp(output->name, "grad_bias") == 0) return ref_norm_grad_bias(norm, values);
+  const double squared_terms = ref_norm_grad_weight(norm, values);
+  return norm->centered && whole.width == 1 ? terms_of_lone_weight(norm) : squared_terms;
 }
 
 static void expect(const problem *task, expectation *expected) {
-  const size_t width = (size_t)case_integer(task->values, "width");
-  latest_row *latest = expectation_own(expected, allocated(calloc(1, sizeof *latest + width * sizeof(double))), free);
-  latest->norm = (ref_norm){
+  ref_norm *norm = expectation_own(expected, allocate(1, sizeof *norm), free);
+  *norm = (ref_norm){
       problem_tensor(task, "x", 0), problem_tensor(task, "weight", 0),  problem_tensor(task, "bias", 0), EPSILON,
       is_layer_norm(task),          problem_tensor(task, "grad_out", 0)};
   for (int i = 0; i < task->operand_count; i++)
     if (task->operands[i].is_output)
-      expectation_sample(expected, &task->operands[i], (oracle){norm_piece, latest, 10, false});
+      expectation_sample_whole_rows(expected, &task->operands[i], (oracle){norm_row, norm, 10, false});
 }
 
 static void build_anydim(program *calls, const problem *task) {
@@ -107,5 +111,6 @@ const workload norm_workload = {
     .axes = AXES,
     .variants = VARIANTS,
     .describe = describe,
+    .adjust_inputs = adjust_inputs,
     .expect = expect,
 };

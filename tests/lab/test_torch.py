@@ -61,6 +61,7 @@ def test_torch_is_right_on_every_workload(anydim, torch_python):
         ("addmm", gemm),
         ("chain", {"n": 5000, "dtype": ["f32", "bf16"]}),
         ("norm", {"rows": 9, "width": 107, "kind": ["layer", "rms"], "pass": ["forward", "backward"]}),
+        ("norm", {"rows": 90, "width": [1, 2], "pass": "backward", "dtype": ["f32", "bf16"]}),
         ("fused", {"expr": expressions, "shape": "a=9x20 b=20x30 bias=30 in=20"}),
         ("bandwidth", {"megabytes": 1, "op": ["read", "write", "copy", "triad"]}),
     ]
