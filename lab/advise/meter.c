@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "measure/confirm.h"
 #include "results/record.h"
+#include "spec/fields.h"
 #include "workers/interrupt.h"
 #include "workers/peers.h"
 
@@ -63,17 +64,15 @@ static bool add_implementation(meter *self, const char *name) {
   return fits_any;
 }
 
-// anydim comes last, so that the advice is for the library that the user deploys.
+// Unless it is named, anydim comes last, so that the advice is for the library that the user deploys.
 static bool add_implementations(meter *self) {
   const json_t *names = self->options.impls;
   char *python = names ? NULL : peers_find_python(self->options.settings.python);
   if (python) add_implementation(self, "torch");
   free(python);
-  for (size_t i = 0; i < json_array_size(names); i++) {
-    const char *name = json_string_value(json_array_get(names, i));
-    if (strcmp(name, "anydim") != 0 && !add_implementation(self, name)) return false;
-  }
-  return add_implementation(self, "anydim");
+  for (size_t i = 0; i < json_array_size(names); i++)
+    if (!add_implementation(self, json_string_value(json_array_get(names, i)))) return false;
+  return array_holds(names, "anydim") || add_implementation(self, "anydim");
 }
 
 meter *meter_create(const meter_options *options) {

@@ -235,6 +235,11 @@ def test_a_model_of_round_sizes_has_nothing_to_gain_and_gets_the_usual_folder(an
     assert "Nothing to gain" in (run / "report.html").read_text()
 
 
+def test_the_advice_is_for_the_first_implementation_even_if_that_is_anydim(anydim):
+    (advice,) = anydim.records("advise", save(anydim, ROUND), *SMALL, "--impl", "anydim", "separate")
+    assert (advice["impl"], list(advice["phases"][0]["ms_with"])) == ("anydim", ["separate"])
+
+
 def test_a_model_too_large_for_the_memory_is_scaled_down_and_says_so(anydim):
     config = save(anydim, {**ROUND, "vocab_size": 1024 * 1024})
     (advice,) = anydim.records("advise", config, *SMALL, env={"ANYDIM_MEMORY_MB": "200"})
