@@ -110,6 +110,16 @@ static void add_strict_json(text_buffer *json, const char *text) {
   }
 }
 
+// Jansson names only the token that it stopped at. These are the usual reasons, in a file that was edited or pasted.
+static const char *likely_cause(const char *json, const json_error_t *problem) {
+  if (json[strspn(json, " \t\r\n")] == '\0') return "the file is empty";
+  const char *at = json + (problem->position > 0 ? problem->position - 1 : 0), *before = at;
+  while (before > json && strchr(" \t\r\n", *--before)) continue;
+  if (*at == '`') return "a Markdown fence (```) is no part of JSON";
+  if (strstr(problem->text, "near '/'") || strstr(problem->text, "near '#'")) return "JSON has no comments";
+  return (*at == '}' || *at == ']') && *before == ',' ? "a comma follows the last item" : problem->text;
+}
+
 json_t *config_file_parse(const char *path, const char *bytes, size_t count) {
   text_buffer ascii = {0}, json = {0};
   add_ascii(&ascii, (const unsigned char *)bytes, count);
@@ -119,7 +129,7 @@ json_t *config_file_parse(const char *path, const char *bytes, size_t count) {
   if (strncmp(text_string(&json), "version https://git-lfs", strlen("version https://git-lfs")) == 0)
     error_set("%s is a Git LFS pointer; `git lfs pull` gets the file", path);
   else if (!config)
-    error_set("%s:%d: not JSON: %s", path, problem.line, problem.text);
+    error_set("%s:%d: not JSON: %s", path, problem.line, likely_cause(text_string(&json), &problem));
   else if (!json_is_object(config))
     error_set("%s is JSON, but not the object that a model's config is", path);
   text_free(&ascii);

@@ -235,6 +235,19 @@ def test_a_model_of_round_sizes_has_nothing_to_gain_and_gets_the_usual_folder(an
     assert "Nothing to gain" in (run / "report.html").read_text()
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "the file is empty"),
+        ('```json\n{"n_embd": 8}\n```', ":1: not JSON: a Markdown fence"),
+        ('{\n  // the width\n  "n_embd": 8\n}', ":2: not JSON: JSON has no comments"),
+        ('{\n  "n_embd": 8,\n}', ":3: not JSON: a comma follows the last item"),
+    ],
+)
+def test_a_config_that_is_not_json_is_refused_with_the_reason(anydim, text, cause):
+    assert cause in anydim.refusal("advise", anydim.write("model.json", text), "--dry-run")
+
+
 def test_the_advice_is_for_the_first_implementation_even_if_that_is_anydim(anydim):
     (advice,) = anydim.records("advise", save(anydim, ROUND), *SMALL, "--impl", "anydim", "separate")
     assert (advice["impl"], list(advice["phases"][0]["ms_with"])) == ("anydim", ["separate"])
