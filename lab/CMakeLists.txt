@@ -32,9 +32,7 @@ add_custom_target(anydim_commit BYPRODUCTS ${commit_source} VERBATIM
 add_dependencies(anydim_lab anydim_commit)
 target_sources(anydim_lab PRIVATE ${commit_source})
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cli/main.c)
-  add_executable(anydim_command cli/main.c)
-  target_link_libraries(anydim_command PRIVATE anydim_lab)
-  # A relative search path keeps a copied build folder on its own library, as anydim@DIR needs.
-  set_target_properties(anydim_command PROPERTIES OUTPUT_NAME anydim BUILD_RPATH_USE_ORIGIN ON)
-endif()
+add_executable(anydim_command cli/main.c)
+target_link_libraries(anydim_command PRIVATE anydim_lab)
+# A relative search path keeps a copied build folder on its own library, as anydim@DIR needs.
+set_target_properties(anydim_command PROPERTIES OUTPUT_NAME anydim BUILD_RPATH_USE_ORIGIN ON)

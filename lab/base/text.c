@@ -79,3 +79,5 @@ void text_free(text_buffer *text) {
   free(text->data);
   *text = (text_buffer){0};
 }
+
+const char *plural(size_t count) { return count == 1 ? "" : "s"; }

@@ -30,4 +30,7 @@ char *text_take(text_buffer *text);
 void text_clear(text_buffer *text);
 void text_free(text_buffer *text);
 
+// "s" unless there is exactly one.
+const char *plural(size_t count);
+
 #endif

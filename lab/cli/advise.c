@@ -4,6 +4,7 @@
 #include "cli/advise_run.h"
 #include "cli/commands.h"
 #include "report/advice.h"
+#include "report/wording.h"
 #include "results/journal.h"
 #include "results/record.h"
 #include "spec/devices.h"
@@ -11,18 +12,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-
-static bool read_number(const arguments *given, const char *name, const char *fallback, int64_t *number) {
-  char *spelled = string_format("--%s", name);
-  const axis rule = {.name = spelled, .type = AXIS_INTEGER, .min = 1, .max = INT32_MAX};
-  json_t *value = axis_parse(&rule, arguments_value(given, name, fallback));
-  const bool ok =
-      value && (!json_is_null(value) || strcmp(fallback, "none") == 0 || error_set("%s needs a number", spelled));
-  *number = json_integer_value(value);
-  json_decref(value);
-  free(spelled);
-  return ok;
-}
 
 static bool read_phases(const arguments *given, unsigned *phases) {
   const axis rule = {.name = "--phase", .type = AXIS_CHOICE, .choices = PHASE_NAMES};
@@ -94,10 +83,10 @@ static bool read_request(advise_request *self) {
   self->options = json_pack("{ss}", "cache", "cold");
   return run_flags_read(&self->from, given, &self->flags) &&
          options_read(&self->from, self->flags.spec.options, self->options) &&
-         read_number(given, "tp", "1", &self->setting.shards) &&
-         read_number(given, "batch", "1", &self->setting.batch) &&
-         read_number(given, "seq", "none", &self->setting.seq) &&
-         read_number(given, "budget", "120", &self->budget_seconds) && read_phases(given, &phases) &&
+         arguments_count(given, "tp", INT32_MAX, &self->setting.shards) &&
+         arguments_count(given, "batch", INT32_MAX, &self->setting.batch) &&
+         arguments_count(given, "seq", INT32_MAX, &self->setting.seq) &&
+         arguments_count(given, "budget", INT32_MAX, &self->budget_seconds) && read_phases(given, &phases) &&
          read_device(self) && read_model(self, phases);
 }
 
@@ -135,7 +124,7 @@ static exit_status list_shapes(const advise_request *self) {
 }
 
 static exit_status advise(const arguments *given) {
-  advise_request self = {.given = given};
+  advise_request self = {.given = given, .setting = {.shards = 1, .batch = 1}, .budget_seconds = 120};
   exit_status status;
   if (!read_request(&self))
     status = error_report(STATUS_USAGE);

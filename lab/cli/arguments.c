@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/suggest.h"
 #include "cli/help.h"
+#include "workloads/axis.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -57,6 +58,17 @@ const given_flag *arguments_find(const arguments *given, const char *name) {
 const char *arguments_value(const arguments *given, const char *name, const char *fallback) {
   const given_flag *found = arguments_find(given, name);
   return found && found->values.count ? found->values.words[0] : fallback;
+}
+
+bool arguments_count(const arguments *given, const char *name, int64_t most, int64_t *number) {
+  char *spelled = flag_spelling(name);
+  const axis rule = {.name = spelled, .type = AXIS_INTEGER, .min = 1, .max = most};
+  json_t *value = axis_parse(&rule, arguments_value(given, name, "none"));
+  const bool ok = value != NULL;
+  if (json_is_integer(value)) *number = json_integer_value(value);
+  json_decref(value);
+  free(spelled);
+  return ok;
 }
 
 json_t *arguments_list(const arguments *given, const char *name) {

@@ -6,6 +6,7 @@
 
 #include <jansson.h>
 #include <stddef.h>
+#include <stdint.h>
 
 // How many of the following words a flag takes.
 typedef enum flag_arity { TAKES_NONE, TAKES_ONE, TAKES_MANY, TAKES_ANY } flag_arity;
@@ -58,6 +59,10 @@ const given_flag *arguments_find(const arguments *given, const char *name);
 
 // The flag's first value, or `fallback` if it was not given.
 const char *arguments_value(const arguments *given, const char *name, const char *fallback);
+
+// Reads the flag's value, a whole number from 1 to `most`, or leaves `*number` as it is if the flag was not given or is
+// "none". False, with an error, for any other value.
+bool arguments_count(const arguments *given, const char *name, int64_t most, int64_t *number);
 
 // A new array of the flag's values, which commas may separate too.
 json_t *arguments_list(const arguments *given, const char *name);

@@ -2,6 +2,7 @@
 #include "cli/dry_run.h"
 
 #include "base/text.h"
+#include "report/wording.h"
 #include "results/journal.h"
 #include "results/record.h"
 
@@ -34,12 +35,6 @@ static void add_estimates(text_buffer *line, double seconds, double bytes) {
   text_printf(line, bytes < 1e9 ? " %7.1f MB" : " %7.1f GB", bytes < 1e9 ? bytes / 1e6 : bytes / 1e9);
 }
 
-// Names come from files, and a control character among them could drive the terminal.
-static void print_line(const text_buffer *line) {
-  for (const char *c = text_string(line); *c; c++) putchar((unsigned char)*c < ' ' || *c == '\x7f' ? '?' : *c);
-  putchar('\n');
-}
-
 static void print_heading_if_new(listing *self, const json_t *records) {
   const json_t *first = json_array_get(records, 0);
   text_buffer heading = {0};
@@ -50,7 +45,7 @@ static void print_heading_if_new(listing *self, const json_t *records) {
     text_printf(&heading, "%s %s", i ? "," : "", field_text(json_array_get(records, i), "impl"));
   if (strcmp(text_string(&heading), text_string(&self->heading)) != 0) {
     if (self->case_count) putchar('\n');
-    print_line(&heading);
+    print_line(stdout, "", text_string(&heading));
   }
   text_free(&self->heading);
   self->heading = heading;
@@ -88,7 +83,7 @@ static bool list_case(void *user_data, json_t *records) {
   text_buffer line = {0};
   add_estimates(&line, seconds, bytes);
   add_case(&line, json_array_get(records, 0));
-  print_line(&line);
+  print_line(stdout, "", text_string(&line));
   text_free(&line);
 
   self->case_count++;
@@ -105,7 +100,7 @@ exit_status dry_run(runner *measurer, bool as_json) {
     text_buffer total = {0};
     add_estimates(&total, self.seconds, self.most_bytes);
     printf("\n%s  in all, for %zu case%s and %zu record%s\n", text_string(&total), self.case_count,
-           self.case_count == 1 ? "" : "s", self.record_count, self.record_count == 1 ? "" : "s");
+           plural(self.case_count), self.record_count, plural(self.record_count));
     text_free(&total);
   }
   text_free(&self.heading);

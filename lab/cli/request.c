@@ -98,12 +98,6 @@ bool write_config(const char *folder, const char *name, const arguments *given, 
   return ok;
 }
 
-static bool holds_equal(const json_t *array, const json_t *value) {
-  for (size_t i = 0; i < json_array_size(array); i++)
-    if (json_equal(json_array_get(array, i), value)) return true;
-  return false;
-}
-
 // Flags may add to a resumed run, and its config must still repeat all of it. Where parts overlap the first counts, so
 // the new ones go in front.
 static void extend_config(json_t *stored, const json_t *config) {
@@ -114,7 +108,7 @@ static void extend_config(json_t *stored, const json_t *config) {
     json_t *parts = json_object_get(json_object_get(json_object_get(stored, "experiments"), name), "parts"), *part;
     size_t i, added = 0;
     json_array_foreach (json_object_get(entry, "parts"), i, part)
-      if (!holds_equal(parts, part)) json_array_insert(parts, added++, part);
+      if (!array_holds_equal(parts, part)) json_array_insert(parts, added++, part);
   }
 }
 

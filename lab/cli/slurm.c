@@ -125,7 +125,7 @@ exit_status slurm_submit(const submission *jobs) {
   broken_pipe_defer();
   bool failed = false;
   char *array_id = submit_job(jobs, JOB_SHARDS, NULL, &failed);
-  if (array_id) printf("Job %s measures %" PRId64 " shard%s.\n", array_id, jobs->shards, jobs->shards == 1 ? "" : "s");
+  if (array_id) printf("Job %s measures %" PRId64 " shard%s.\n", array_id, jobs->shards, plural((size_t)jobs->shards));
   fflush(stdout);
   char *report_id = array_id ? submit_job(jobs, JOB_REPORT, array_id, &failed) : NULL;
   if (report_id) printf("Job %s then writes %s/report.html.\n", report_id, jobs->folder);

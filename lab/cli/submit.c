@@ -19,16 +19,13 @@ static bool check_devices(const request *asked) {
 }
 
 static bool choose_shards(const request *asked, int64_t *shards) {
-  const axis rule = {.name = "--shards", .type = AXIS_INTEGER, .min = 1, .max = MAX_SHARDS};
-  json_t *wanted = axis_parse(&rule, arguments_value(asked->given, "shards", "none"));
-  if (!wanted) return false;
   const int64_t sweeps = (int64_t)shard_count_sweeps(&asked->plan);
   const int64_t experiments = (int64_t)json_object_size(json_object_get(asked->config, "experiments"));
-  *shards = json_is_null(wanted) ? (experiments < MAX_SHARDS ? experiments : MAX_SHARDS) : json_integer_value(wanted);
-  json_decref(wanted);
+  *shards = experiments < MAX_SHARDS ? experiments : MAX_SHARDS;
+  if (!arguments_count(asked->given, "shards", MAX_SHARDS, shards)) return false;
   if (*shards > sweeps) {
     warning("there %s only %d sweep%s, and a sweep is never divided, so that is the number of shards",
-            sweeps == 1 ? "is" : "are", (int)sweeps, sweeps == 1 ? "" : "s");
+            sweeps == 1 ? "is" : "are", (int)sweeps, plural((size_t)sweeps));
     *shards = sweeps;
   }
   return true;

@@ -4,7 +4,6 @@
 #include "cli/commands.h"
 #include "conformance/conformance.h"
 #include "spec/devices.h"
-#include "workloads/axis.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -26,21 +25,12 @@ static bool open_context(context_list *list, const char *device, const anydim_co
          error_set("%s", anydim_last_error());
 }
 
-static bool read_threads(const arguments *given, int64_t *threads) {
-  const axis rule = {.name = "--threads", .type = AXIS_INTEGER, .min = 1, .max = ANYDIM_MAX_THREADS};
-  json_t *value = axis_parse(&rule, arguments_value(given, "threads", "none"));
-  const bool ok = value != NULL;
-  *threads = json_integer_value(value);
-  json_decref(value);
-  return ok;
-}
-
 // All are opened first, so that a mistake in the last is known before the first is tested.
 static bool open_contexts(const arguments *given, context_list *list) {
   anydim_context_options options = ANYDIM_CONTEXT_OPTIONS_INIT;
   json_t *named = arguments_list(given, "device"), *isas = arguments_list(given, "isa");
   json_t *devices = json_array_size(named) ? json_array() : devices_default();
-  bool ok = read_threads(given, &options.threads);
+  bool ok = arguments_count(given, "threads", ANYDIM_MAX_THREADS, &options.threads);
   for (size_t i = 0; ok && i < json_array_size(named); i++)
     ok = devices_add(devices, json_string_value(json_array_get(named, i)));
   const bool every_isa = json_array_size(isas) == 0;

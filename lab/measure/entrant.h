@@ -77,7 +77,4 @@ void entrant_meter_energy(entrant *self);
 // A new record of phase "sweep", with whatever has been measured.
 json_t *entrant_record(const entrant *self);
 
-// A new array of the numbers in a JSON array.
-double *numbers_of(const json_t *array);
-
 #endif

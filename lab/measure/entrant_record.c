@@ -2,17 +2,10 @@
 #include "measure/entrant.h"
 
 #include "analysis/statistics.h"
-#include "base/memory.h"
 #include "results/record.h"
 
 #include <math.h>
 #include <stdlib.h>
-
-double *numbers_of(const json_t *array) {
-  double *numbers = allocate(json_array_size(array), sizeof *numbers);
-  for (size_t i = 0; i < json_array_size(array); i++) numbers[i] = json_number_value(json_array_get(array, i));
-  return numbers;
-}
 
 // A field of the worker's reply to "prepare", or null.
 static json_t *as_prepared(const entrant *self, const char *name) {

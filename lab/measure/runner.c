@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "measure/confirm.h"
 #include "results/record.h"
+#include "spec/fields.h"
 #include "workers/interrupt.h"
 
 #include <math.h>
@@ -251,18 +252,13 @@ static exit_status measure_cases(runner *self, json_t *all, record_sink *sink, v
   return status;
 }
 
-static bool has_case(const experiment *origin, const json_t *values) {
-  for (size_t i = 0; i < json_array_size(origin->cases); i++)
-    if (json_equal(json_array_get(origin->cases, i), values)) return true;
-  return false;
-}
-
 // The implementation of a record, and its experiment. NULL if the plan has no such record: it is another shard's.
 static const implementation *find_source(const runner *self, const json_t *record, const experiment **origin) {
   for (const lineup *field = self->lineups; field < self->lineups + self->plan->experiment_count; field++) {
     *origin = field->origin;
     if (!field_is(record, "experiment", field->origin->name) || !field_is(record, "device", field->origin->device) ||
-        !field_is(record, "workload", field->origin->work->name) || !has_case(*origin, json_object_get(record, "case")))
+        !field_is(record, "workload", field->origin->work->name) ||
+        !array_holds_equal(field->origin->cases, json_object_get(record, "case")))
       continue;
     for (size_t i = 0; i < field->count; i++)
       if (field_is(record, "impl", field->impls[i].label)) return &field->impls[i];

@@ -22,14 +22,6 @@ void add_operator_shape(text_buffer *text, const json_t *values) {
   if (field_number(values, "window") >= 0) text_printf(text, ", window %.0f", field_number(values, "window"));
 }
 
-static void end_sentence(json_t *sentences, text_buffer *text) {
-  text_buffer line = {0};
-  add_one_line(&line, text_string(text));
-  json_array_append_new(sentences, json_sprintf("%s.", text_string(&line)));
-  text_free(&line);
-  text_clear(text);
-}
-
 // "vocab_size 50264, 50304; head_dim 96".
 static void add_sizes(text_buffer *text, const json_t *sizes_by_key) {
   const char *key, *separator = "";
@@ -232,19 +224,7 @@ void advice_write(const json_t *advice, const document_format *format, FILE *out
   text_free(&text);
 }
 
-static void print_line(FILE *out, const char *before, const char *text) {
-  text_buffer line = {0};
-  add_one_line(&line, text);
-  fprintf(out, "%s%s\n", before, text_string(&line));
-  text_free(&line);
-}
-
 static void print_heading(FILE *out, int level, const char *text) { print_line(out, level == 2 ? "" : "\n", text); }
-
-void print_sentences(FILE *out, const json_t *items) {
-  for (size_t i = 0; i < json_array_size(items); i++)
-    print_line(out, "- ", json_string_value(json_array_get(items, i)));
-}
 
 static void print_table(FILE *out, const table *rows) { table_print(rows, "", out); }
 

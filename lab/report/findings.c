@@ -26,15 +26,6 @@ typedef struct writer {
   text_buffer text; // the sentence being written
 } writer;
 
-static void end_sentence(writer *out) {
-  if (out->text.data[out->text.length - 1] != '.') text_add_char(&out->text, '.');
-  text_buffer line = {0};
-  add_one_line(&line, out->text.data);
-  json_array_append_new(out->sentences, json_string(line.data));
-  text_free(&line);
-  text_clear(&out->text);
-}
-
 // A figure for each of some cases, with where the extremes fell.
 typedef struct tally {
   size_t count;
@@ -76,7 +67,7 @@ static void say_status(writer *out, const char *impl, const char *status, const 
   if (count < out->part->case_count) add_where(out, count > 1 ? ", first at " : " at ", first, "");
   const char *reason = field_text(record_of(first, impl), "reason");
   if (reason[0]) text_printf(&out->text, ": %s", reason);
-  end_sentence(out);
+  end_sentence(out->sentences, &out->text);
 }
 
 static void say_failures(writer *out, const char *impl) {
@@ -121,7 +112,7 @@ static void say_loss(writer *out, const char *impl, loss found) {
     add_value(&out->text, other_size);
   }
   add_place(&out->text, " (", &out->part->axes, found.measured->place, name, ")");
-  end_sentence(out);
+  end_sentence(out->sentences, &out->text);
 }
 
 // A size that is both is told of once, as a cliff.
@@ -138,7 +129,7 @@ static void say_losses(writer *out, const char *impl, bool cliffs) {
   if (count > MOST_LOSSES) {
     text_printf(&out->text, "%s has %zu smaller %s%s too, marked in the table", impl, count - MOST_LOSSES,
                 cliffs ? "cliff" : "step", plural(count - MOST_LOSSES));
-    end_sentence(out);
+    end_sentence(out->sentences, &out->text);
   }
   free(losses);
 }
@@ -156,17 +147,17 @@ static void say_open_suspects(writer *out) {
   const size_t untested = out->part->untested_count;
   if (cliffs == 0 && untested == 0 && out->part->sweep_count > 0) {
     text_add(&out->text, "No cliff was confirmed among the sizes that were measured");
-    end_sentence(out);
+    end_sentence(out->sentences, &out->text);
   }
   if (undecided > 0) {
     text_printf(&out->text, "%zu suspected cliff%s or step%s lay too near the threshold to confirm or clear", undecided,
                 plural(undecided), plural(undecided));
-    end_sentence(out);
+    end_sentence(out->sentences, &out->text);
   }
   if (untested > 0) {
     text_printf(&out->text, "%zu suspected cliff%s or step%s went untested; --resume tests what a run has left",
                 untested, plural(untested), plural(untested));
-    end_sentence(out);
+    end_sentence(out->sentences, &out->text);
   }
 }
 
@@ -208,7 +199,7 @@ static void say_speedup(writer *out, const char *other) {
     add_where(out, " at ", speedups.most_at, "");
     if (only.low <= 1 && only.high >= 1) text_add(&out->text, ", which is within the noise");
   }
-  end_sentence(out);
+  end_sentence(out->sentences, &out->text);
 }
 
 // The same case of different runs stands side by side, in the order of the runs.
@@ -229,7 +220,7 @@ static void say_trend(writer *out, const char *impl) {
     add_comparison(out, &speedups);
     text_printf(&out->text, "in run %s", json_string_value(json_array_get(out->whole->run_names, 0)));
     if (speedups.count > 1) text_printf(&out->text, " (geometric mean of %zu cases)", speedups.count);
-    end_sentence(out);
+    end_sentence(out->sentences, &out->text);
   }
 }
 
@@ -256,7 +247,7 @@ static void say_padding_of_kind(writer *out, const char *impl, const padding_tri
     text_printf(&out->text, "; it costs time in %zu of %zu", costing, tried);
   else if (gains.count == 0)
     text_add(&out->text, ": it makes no clear difference");
-  end_sentence(out);
+  end_sentence(out->sentences, &out->text);
 }
 
 static void say_padding(writer *out, const char *impl) {
@@ -284,7 +275,7 @@ static void say_roofline(writer *out, const char *impl, const char *bound) {
   if (fractions.count < out->part->case_count)
     text_printf(&out->text, " in the %zu %s-bound case%s", fractions.count, bound, plural(fractions.count));
   if (fractions.most > BEYOND_CEILING) text_add(&out->text, "; over 100% means that the ceiling was measured too low");
-  end_sentence(out);
+  end_sentence(out->sentences, &out->text);
 }
 
 static void say_caveats(writer *out) {
@@ -299,11 +290,11 @@ static void say_caveats(writer *out) {
                 "In %zu case%s the implementations ran one after another, not in turns, so drift can move "
                 "those speed-ups",
                 apart, plural(apart));
-    end_sentence(out);
+    end_sentence(out->sentences, &out->text);
   }
   if (tolerance > 1) {
     text_printf(&out->text, "Answers were checked against %g times the usual error bounds", tolerance);
-    end_sentence(out);
+    end_sentence(out->sentences, &out->text);
   }
 }
 

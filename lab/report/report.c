@@ -26,18 +26,10 @@ static void print_section(const study *whole, const section *part, FILE *stream)
   table_free(&rows);
   text_free(&title);
 
-  json_t *findings = section_findings(whole, part), *sentence;
-  size_t i;
-  json_array_foreach (findings, i, sentence) fprintf(stream, "- %s\n", json_string_value(sentence));
+  json_t *findings = section_findings(whole, part);
+  print_sentences(stream, findings);
   if (json_array_size(findings) > 0) fputc('\n', stream);
   json_decref(findings);
-}
-
-static void print_line(FILE *stream, const char *before, const text_buffer *text) {
-  text_buffer line = {0};
-  add_one_line(&line, text_string(text));
-  fprintf(stream, "%s%s\n", before, text_string(&line));
-  text_free(&line);
 }
 
 void report_print(const study *whole, FILE *stream) {
@@ -49,7 +41,7 @@ void report_print(const study *whole, FILE *stream) {
   }
   text_buffer counts = {0};
   add_study_summary(&counts, whole);
-  print_line(stream, "", &counts);
+  print_line(stream, "", text_string(&counts));
   text_free(&counts);
   fflush(stream);
 }
@@ -127,7 +119,7 @@ bool report_write(const study *whole, const char *folder) {
     if (plots.notes.length > 0) warning("%s", plots.notes.data);
     text_buffer path = {0};
     text_printf(&path, "%s/%s", folder, html_format.file_name);
-    print_line(stderr, "Report: ", &path);
+    print_line(stderr, "Report: ", text_string(&path));
     text_free(&path);
   }
   plots_free(&plots);

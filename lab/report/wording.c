@@ -49,19 +49,10 @@ word word_percent(double fraction) {
 
 word word_speedup(double ratio) { return with_unit(ratio, "x"); }
 
-const char *plural(size_t count) { return count == 1 ? "" : "s"; }
-
 void add_value(text_buffer *text, const json_t *value) {
-  if (json_is_string(value))
-    text_add(text, json_string_value(value));
-  else if (json_is_integer(value))
-    text_printf(text, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
-  else if (json_is_real(value))
-    text_printf(text, "%.*g", STORED_DIGITS, json_real_value(value));
-  else if (json_is_boolean(value))
-    text_add(text, json_is_true(value) ? "yes" : "no");
-  else
-    text_add(text, "none");
+  char *formatted = axis_format(value);
+  text_add(text, formatted);
+  free(formatted);
 }
 
 static void add_replacing_underscores(text_buffer *text, const char *name, char replacement) {
@@ -175,6 +166,27 @@ void add_repeat_command(text_buffer *text, const section *part, const measured_c
 
 void add_one_line(text_buffer *text, const char *string) {
   for (const char *c = string; *c; c++) text_add_bytes(text, (unsigned char)*c < ' ' || *c == '\x7f' ? " " : c, 1);
+}
+
+void end_sentence(json_t *sentences, text_buffer *text) {
+  text_buffer line = {0};
+  add_one_line(&line, text_string(text));
+  if (line.length > 0 && line.data[line.length - 1] != '.') text_add_char(&line, '.');
+  json_array_append_new(sentences, json_string(text_string(&line)));
+  text_free(&line);
+  text_clear(text);
+}
+
+void print_line(FILE *out, const char *before, const char *text) {
+  text_buffer line = {0};
+  add_one_line(&line, text);
+  fprintf(out, "%s%s\n", before, text_string(&line));
+  text_free(&line);
+}
+
+void print_sentences(FILE *out, const json_t *items) {
+  for (size_t i = 0; i < json_array_size(items); i++)
+    print_line(out, "- ", json_string_value(json_array_get(items, i)));
 }
 
 size_t display_width(const char *string) {

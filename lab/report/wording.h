@@ -5,6 +5,8 @@
 #include "analysis/study.h"
 #include "base/text.h"
 
+#include <stdio.h>
+
 // Short enough to return by value, so that it can stand as an argument: printf("%s", word_time(ms).text).
 typedef struct word {
   char text[48];
@@ -16,9 +18,6 @@ word word_time(double ms);          // 850 ns, 12.0 us, 10.4 ms, 2.31 s
 word word_bytes(double bytes);      // 0 B, 492 kB, 1.07 GB
 word word_percent(double fraction); // 78%
 word word_speedup(double ratio);    // 1.52x
-
-// "s" unless there is exactly one.
-const char *plural(size_t count);
 
 // "107", "f16", "yes", "none".
 void add_value(text_buffer *text, const json_t *value);
@@ -46,6 +45,13 @@ void add_repeat_command(text_buffer *text, const section *part, const measured_c
 
 // Adds a string with each control character, newlines too, as a space: a name cannot break a line or drive a terminal.
 void add_one_line(text_buffer *text, const char *string);
+
+// Moves the text to the end of an array, as one line with a full stop.
+void end_sentence(json_t *sentences, text_buffer *text);
+
+// For a terminal: `before` and then the text as one line; and an array of sentences as a list.
+void print_line(FILE *out, const char *before, const char *text);
+void print_sentences(FILE *out, const json_t *items);
 
 // The characters in a string of UTF-8.
 size_t display_width(const char *string);

@@ -13,6 +13,12 @@ const char *const RECORD_STATUSES[] = {"ok", "wrong", "failed", "unsupported", "
 
 json_t *number_or_null(double value) { return isfinite(value) ? json_real(value) : json_null(); }
 
+double *numbers_of(const json_t *array) {
+  double *numbers = allocate(json_array_size(array), sizeof *numbers);
+  for (size_t i = 0; i < json_array_size(array); i++) numbers[i] = json_number_value(json_array_get(array, i));
+  return numbers;
+}
+
 json_t *timing_create(const double *times_ms, size_t count) {
   json_t *times = json_array();
   double *sorted = allocate(count, sizeof *sorted);
@@ -83,9 +89,7 @@ double record_best_ceiling(const json_t *record, const char *name) { return ceil
 double *record_times(const json_t *record, size_t *count) {
   const json_t *times = record_is_ok(record) ? json_object_get(json_object_get(record, "timing"), "times_ms") : NULL;
   *count = json_array_size(times);
-  double *times_ms = allocate(*count, sizeof *times_ms);
-  for (size_t i = 0; i < *count; i++) times_ms[i] = json_number_value(json_array_get(times, i));
-  return times_ms;
+  return numbers_of(times);
 }
 
 estimate record_time(const json_t *record) {

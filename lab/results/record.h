@@ -39,6 +39,9 @@ json_t *timing_create(const double *times_ms, size_t count);
 // A JSON number, or null if `value` is NaN or infinite, which JSON cannot hold.
 json_t *number_or_null(double value);
 
+// The numbers of a JSON array, to be freed.
+double *numbers_of(const json_t *array);
+
 // Records come from disk, so these accept anything: what is absent or of another type gives "" or NaN.
 const char *field_text(const json_t *object, const char *name);
 double field_number(const json_t *object, const char *name);

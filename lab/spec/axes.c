@@ -2,7 +2,6 @@
 #include "spec/axes.h"
 
 #include "base/memory.h"
-#include "base/suggest.h"
 #include "base/text.h"
 #include "spec/fields.h"
 #include "spec/values.h"
@@ -16,22 +15,9 @@ static bool key_holds(const axis_key *key, const axis *which) {
   return false;
 }
 
-static bool refuse_axis(const workload *work, const char *name) {
-  suggestion nearest = {.typed = name};
-  text_buffer known = {0};
-  for (const axis *which = work->axes; which->name; which++) {
-    suggestion_consider(&nearest, which->name);
-    text_printf(&known, "%s%s", which == work->axes ? "; it has " : ", ", which->name);
-  }
-  const char *hint = suggestion_hint(&nearest);
-  error_set("%s has no axis '%s'%s", work->name, name, hint[0] ? hint : text_string(&known));
-  text_free(&known);
-  return false;
-}
-
 static bool add_to_key(const workload *work, const char *name, axis_key *key) {
   const axis *which = workload_axis(work, name);
-  if (!which) return refuse_axis(work, name);
+  if (!which) return workload_refuse_axis(work, name);
   if (key_holds(key, which)) return error_set("the axis %s is tied to itself", name);
   if (key->count == MAX_TIED_AXES) return error_set("at most %d axes can be tied", MAX_TIED_AXES);
   if (key->count > 0 && (which->type != AXIS_INTEGER || key->axes[0]->type != AXIS_INTEGER))
@@ -47,7 +33,7 @@ bool axis_key_parse(const workload *work, const char *text, axis_key *key) {
   for (const char *name = strtok_r(names, "= ", &rest); ok && name; name = strtok_r(NULL, "= ", &rest))
     ok = add_to_key(work, name, key);
   free(names);
-  return ok && (key->count > 0 || refuse_axis(work, text));
+  return ok && (key->count > 0 || workload_refuse_axis(work, text));
 }
 
 static bool names_axis(const json_t *axes, const axis *which, const workload *work) {

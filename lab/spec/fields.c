@@ -17,6 +17,12 @@ bool array_holds(const json_t *array, const char *word) {
   return false;
 }
 
+bool array_holds_equal(const json_t *array, const json_t *value) {
+  for (size_t i = 0; i < json_array_size(array); i++)
+    if (json_equal(json_array_get(array, i), value)) return true;
+  return false;
+}
+
 bool is_nothing(const json_t *value) {
   static const char *const SPELLINGS[] = {"", "~", "null", "Null", "NULL", NULL};
   return !value || (json_is_string(value) && is_one_of(json_string_value(value), SPELLINGS));

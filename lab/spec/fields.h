@@ -10,6 +10,7 @@ bool is_nothing(const json_t *value);
 // Whether `word` is in a list that ends with NULL; or in a JSON array.
 bool is_one_of(const char *word, const char *const *words);
 bool array_holds(const json_t *array, const char *word);
+bool array_holds_equal(const json_t *array, const json_t *value);
 
 // A mapping, or nothing. Unless `keys` is NULL, it may have only those.
 bool expect_mapping(const origins *from, const json_t *value, const char *what, const char *const *keys);

@@ -18,7 +18,7 @@
 static const char *const SPEC_KEYS[] = {"experiments", "include", "options",   "description", "name",
                                         "format",      "command", "directory", NULL};
 
-char *file_stem(const char *path) {
+static char *file_stem(const char *path) {
   const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path, *dot = strrchr(name, '.');
   text_buffer stem = {0};
   text_add_utf8(&stem, name, dot && dot > name ? (size_t)(dot - name) : strlen(name));

@@ -8,9 +8,6 @@
 // The built-in suite of that name; or NULL, with an error that suggests the nearest.
 const embedded_file *suite_find(const char *name);
 
-// "quick" for "suites/quick.yaml", to be freed.
-char *file_stem(const char *path);
-
 // These give a mapping that belongs to `from`, with a "name" and at least one of "experiments"; or NULL and an error.
 // `name` is a built-in suite, a file, or the folder of a run, which stands for its config.json.
 json_t *spec_load(origins *from, const char *name);

@@ -27,7 +27,7 @@ enum {
   SLOT_COUNT = 2,              // two sizes are ready at once while they are timed in pairs
 };
 
-// A record's status.
+// A record's status, as an index into RECORD_STATUSES.
 typedef enum outcome {
   OUTCOME_OK,
   OUTCOME_WRONG,

@@ -52,16 +52,6 @@ anydim_tensor view_corner(anydim_tensor tensor, const anydim_tensor *shape) {
   return tensor;
 }
 
-anydim_tensor view_broadcast(anydim_tensor tensor, const anydim_tensor *shape) {
-  anydim_tensor result = {.data = tensor.data, .dtype = tensor.dtype, .rank = shape->rank};
-  for (int i = 0; i < shape->rank; i++) {
-    const int own = i - (shape->rank - tensor.rank);
-    result.shape[i] = shape->shape[i];
-    result.strides[i] = own >= 0 && tensor.shape[own] == shape->shape[i] ? tensor.strides[own] : 0;
-  }
-  return result;
-}
-
 anydim_tensor view_split(anydim_tensor tensor, int along, int64_t outer) {
   for (int i = tensor.rank++; i > along; i--) {
     tensor.shape[i] = tensor.shape[i - 1];

@@ -28,9 +28,6 @@ anydim_tensor view_transposed(anydim_tensor tensor);
 // The corner of `tensor` that has `shape`'s shape.
 anydim_tensor view_corner(anydim_tensor tensor, const anydim_tensor *shape);
 
-// Stretched to `shape`'s shape as NumPy would, which the caller has checked is possible.
-anydim_tensor view_broadcast(anydim_tensor tensor, const anydim_tensor *shape);
-
 // With one axis of n elements made into two, of `outer` and n / outer.
 anydim_tensor view_split(anydim_tensor tensor, int along, int64_t outer);
 

@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "base/suggest.h"
+#include "base/text.h"
 
 #include <string.h>
 
@@ -49,15 +50,24 @@ static json_t *default_value(const axis *which, const json_t *values) {
   return which->choices ? json_string(which->choices[0]) : json_null();
 }
 
+bool workload_refuse_axis(const workload *work, const char *name) {
+  suggestion nearest = {.typed = name};
+  text_buffer known = {0};
+  for (const axis *which = work->axes; which->name; which++) {
+    suggestion_consider(&nearest, which->name);
+    text_printf(&known, "%s%s", which == work->axes ? "; it has " : ", ", which->name);
+  }
+  const char *hint = suggestion_hint(&nearest);
+  error_set("%s has no axis '%s'%s", work->name, name, hint[0] ? hint : text_string(&known));
+  text_free(&known);
+  return false;
+}
+
 static bool has_only_known_axes(const workload *work, const json_t *given) {
   const char *name;
   json_t *value;
-  json_object_foreach ((json_t *)given, name, value) {
-    if (workload_axis(work, name)) continue;
-    suggestion nearest = {.typed = name};
-    for (const axis *which = work->axes; which->name; which++) suggestion_consider(&nearest, which->name);
-    return error_set("%s has no axis '%s'%s", work->name, name, suggestion_hint(&nearest));
-  }
+  json_object_foreach ((json_t *)given, name, value)
+    if (!workload_axis(work, name)) return workload_refuse_axis(work, name);
   return true;
 }
 

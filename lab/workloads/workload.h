@@ -49,6 +49,9 @@ const workload *workload_find(const char *name);
 const axis *workload_axis(const workload *work, const char *name);
 const variant *workload_variant(const workload *work, const char *name);
 
+// False, with an error that suggests the nearest axis or else lists them all.
+bool workload_refuse_axis(const workload *work, const char *name);
+
 // A new case with every axis, in the workload's order, from one that has some. Values may be in any form that
 // axis_convert takes. If the case cannot run (an unknown axis, a value out of range, heads that kv_heads does not
 // divide), NULL and an error that says why. `dtype` defaults to f32.
