@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "measure/confirm.h"
+#include "measure/headroom.h"
 #include "results/record.h"
 #include "spec/fields.h"
 #include "workers/interrupt.h"

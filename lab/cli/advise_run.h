@@ -3,7 +3,7 @@
 #define LAB_CLI_ADVISE_RUN_H
 
 #include "advise/survey.h"
-#include "cli/flags.h"
+#include "cli/overrides.h"
 
 typedef struct advise_request {
   const arguments *given;

@@ -1,6 +1,7 @@
 // `anydim bench`: a spec of one experiment, which the flags fill in.
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/flags.h"
 #include "cli/measure.h"
 
 static bool ask_for_workload(void) {

@@ -5,7 +5,7 @@
 #include "base/memory.h"
 #include "measure/runner.h"
 #include "report/comparison.h"
-#include "report/wording.h"
+#include "report/repeat.h"
 #include "results/environment.h"
 #include "results/record.h"
 #include "spec/settings.h"

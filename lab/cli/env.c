@@ -1,6 +1,6 @@
 // `anydim env`: the machine, the build and the peers, as a run records them.
 #include "cli/commands.h"
-#include "cli/flags.h"
+#include "cli/overrides.h"
 #include "measure/runner.h"
 #include "results/environment.h"
 #include "results/folder.h"

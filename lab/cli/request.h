@@ -2,7 +2,7 @@
 #ifndef LAB_CLI_REQUEST_H
 #define LAB_CLI_REQUEST_H
 
-#include "cli/flags.h"
+#include "cli/overrides.h"
 #include "measure/plan.h"
 
 typedef struct request {

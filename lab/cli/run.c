@@ -1,5 +1,6 @@
 // `anydim run`: a built-in suite, a spec file, or an earlier run again.
 #include "cli/commands.h"
+#include "cli/flags.h"
 #include "cli/measure.h"
 
 static exit_status run(const arguments *given) { return measure(given, request_find_spec); }

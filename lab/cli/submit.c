@@ -2,6 +2,7 @@
 #include "base/memory.h"
 #include "base/process.h"
 #include "cli/commands.h"
+#include "cli/flags.h"
 #include "cli/request.h"
 #include "cli/slurm.h"
 #include "results/folder.h"

@@ -2,6 +2,7 @@
 #include "measure/confirm.h"
 
 #include "base/error.h"
+#include "measure/headroom.h"
 #include "results/record.h"
 #include "workers/interrupt.h"
 

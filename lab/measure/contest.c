@@ -3,6 +3,7 @@
 #include "measure/contest.h"
 
 #include "base/memory.h"
+#include "measure/headroom.h"
 #include "results/record.h"
 #include "workers/interrupt.h"
 

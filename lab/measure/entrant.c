@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "measure/energy.h"
+#include "measure/headroom.h"
 #include "reference/accuracy.h"
 #include "reference/random.h"
 #include "results/record.h"

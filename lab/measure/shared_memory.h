@@ -22,8 +22,4 @@ bool shared_memory_resize(shared_memory *memory, size_t bytes);
 // Rounds up to where another region can start.
 size_t whole_pages(size_t bytes);
 
-// The bytes that could be allocated now without swapping or being killed: the least that the system, the control groups
-// and ANYDIM_MEMORY_MB allow. What `memory` holds counts as free.
-double memory_headroom(const shared_memory *memory);
-
 #endif

@@ -3,15 +3,8 @@
 #define LAB_REPORT_FINDINGS_H
 
 #include "analysis/study.h"
-#include "base/text.h"
 
 // A new array of sentences, the gravest first.
 json_t *section_findings(const study *whole, const section *part);
-
-// "24 records: 22 ok, 2 unsupported.", and whether a run is unfinished or its sizes were scaled.
-void add_study_summary(text_buffer *text, const study *whole);
-
-// "cpu, f32, heads 12, over seq and head dim"
-void add_section_scope(text_buffer *text, const section *part);
 
 #endif

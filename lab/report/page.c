@@ -4,6 +4,8 @@
 #include "base/shell.h"
 #include "report/advice.h"
 #include "report/findings.h"
+#include "report/repeat.h"
+#include "report/summary.h"
 #include "report/tables.h"
 #include "report/wording.h"
 #include "results/record.h"

@@ -7,6 +7,7 @@
 #include "report/exports.h"
 #include "report/findings.h"
 #include "report/page.h"
+#include "report/summary.h"
 #include "report/tables.h"
 #include "report/wording.h"
 #include "results/record.h"

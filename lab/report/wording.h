@@ -37,12 +37,6 @@ void add_place(text_buffer *text, const char *before, const layout *axes, const 
 void add_title(text_buffer *text, const char *experiment_name, const char *workload_name);
 void add_section_title(text_buffer *text, const section *part);
 
-// A record's implementation as --impl takes it: NAME, or LABEL=NAME.
-void add_impl_argument(text_buffer *text, const json_t *record);
-
-// The `anydim bench` command that measures a case again, as it was measured, quoted for a shell.
-void add_repeat_command(text_buffer *text, const section *part, const measured_case *measured);
-
 // Adds a string with each control character, newlines too, as a space: a name cannot break a line or drive a terminal.
 void add_one_line(text_buffer *text, const char *string);
 
