@@ -137,13 +137,14 @@ json_t *runner_peers(runner *self) {
 }
 
 json_t *runner_installed_peers(const run_settings *settings) {
-  static const char *const NAMES[] = {"torch", "blas:mkl", "blas:openblas", "blas:blis", "blas:onednn"};
   json_t *peers = json_object();
   bench lab;
   const bool ok = bench_open(&lab, settings);
-  for (size_t i = 0; ok && i < COUNT_OF(NAMES); i++) {
+  for (size_t i = 0; ok && implementation_peer_at(i); i++) {
     implementation impl;
-    if (implementation_parse(NAMES[i], &impl)) describe_peer(&lab, &impl, "cpu", peers);
+    // A plain "blas" is one of those that have a name.
+    if (implementation_parse(implementation_peer_at(i), &impl) && strcmp(impl.name, "blas") != 0)
+      describe_peer(&lab, &impl, "cpu", peers);
     implementation_free(&impl);
   }
   bench_close(&lab);

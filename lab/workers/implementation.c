@@ -27,6 +27,10 @@ static const struct peer_name {
     {"torch:math", IMPLEMENTATION_TORCH, "attention"},
 };
 
+const char *implementation_peer_at(size_t index) {
+  return index < COUNT_OF(PEER_NAMES) ? PEER_NAMES[index].name : NULL;
+}
+
 static const struct peer_name *find_peer(const char *name) {
   for (size_t i = 0; i < COUNT_OF(PEER_NAMES); i++)
     if (strcmp(PEER_NAMES[i].name, name) == 0) return &PEER_NAMES[i];

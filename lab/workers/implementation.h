@@ -30,6 +30,9 @@ void implementation_free(implementation *impl);
 // Whether it implements the workload: `naive` does attention and not gemm. If not, the error lists those that do.
 bool implementation_fits(const implementation *impl, const workload *work);
 
+// The name of the `index`th peer, then NULL.
+const char *implementation_peer_at(size_t index);
+
 // The names that fit a workload, for help texts: ["anydim", "naive", "torch", ..., "python:FILE:FUNCTION"].
 json_t *implementation_names(const workload *work);
 
