@@ -15,6 +15,9 @@
 static const double LEAST_LOSS[] = {[SUSPECT_CLIFF] = 1.10, [SUSPECT_STEP] = 1 / 0.85};
 static const char *const KIND_NAMES[] = {[SUSPECT_CLIFF] = "cliff", [SUSPECT_STEP] = "step"};
 
+// Of larger sizes that are this near the fastest, the smallest is the one to pad to.
+static const double AS_FAST = 1.01;
+
 // Met by 18 of 20, 31 of 40, 43 of 60, 55 of 80 and 66 of 100.
 static const double SIGNIFICANCE = 0.001;
 
@@ -132,11 +135,13 @@ static void search_sweep(search *state, const json_t *records, const char *axis_
   }
   qsort(points, count, sizeof *points, by_size);
 
-  const point *fastest_larger = &points[count - 1];
+  const point *target = &points[count - 1];
+  double least_ms = target->time_ms;
   for (size_t i = count - 1; i-- > 0;) {
-    consider(state, (suspect){SUSPECT_CLIFF, axis_name, points[i].record, fastest_larger->record, .work_ratio = 1},
-             points[i].time_ms / fastest_larger->time_ms);
-    if (points[i].time_ms <= fastest_larger->time_ms) fastest_larger = &points[i];
+    consider(state, (suspect){SUSPECT_CLIFF, axis_name, points[i].record, target->record, .work_ratio = 1},
+             points[i].time_ms / least_ms);
+    if (points[i].time_ms <= AS_FAST * least_ms) target = &points[i];
+    least_ms = fmin(least_ms, points[i].time_ms);
   }
   for (size_t i = 1; i < count; i++) {
     const point *here = &points[i], *before = &points[i - 1];

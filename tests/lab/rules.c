@@ -1,6 +1,7 @@
 // The lab's statistics and rules, on made-up times whose right answers are known.
 #include "analysis/regression.h"
 #include "analysis/suspects.h"
+#include "reference/random.h"
 #include "report/wording.h"
 #include "results/folder.h"
 #include "results/record.h"
@@ -113,6 +114,58 @@ static void a_slow_size_is_suspected_until_it_is_tested(void **state) {
   json_decref(records);
 }
 
+static void the_smallest_of_sizes_that_are_as_fast_is_the_one_to_pad_to(void **state) {
+  (void)state;
+  static const double times_ms[] = {130, 103, 100.5, 100, 100.2};
+  json_t *records = json_array();
+  for (int i = 0; i < 5; i++)
+    json_array_append_new(records, make_record("gemm", json_pack("{s:i}", "n", 21 + i), 21 + i, times_ms[i]));
+  assert_suspects(records, "cliff n 21>23 ");
+  json_decref(records);
+}
+
+// A time in proportion to the size, but 30% more at `slow_size`, and one time in four up to half as much again.
+static double noisy_ms(ref_random *random, const json_t *values, double slow_size) {
+  const double size = field_number(values, "n"), noise = ref_random_chance(random, 0.25) ? 0.5 : 0.03;
+  return size * (size == slow_size ? 1.3 : 1) * (1 + noise * ref_random_uniform(random));
+}
+
+static verdict test_in_noise(ref_random *random, const suspect *which, double slow_size) {
+  double times_ms[MOST_PAIRS], against_ms[MOST_PAIRS];
+  verdict so_far = VERDICT_OPEN;
+  for (size_t pair = 0; so_far == VERDICT_OPEN; pair++) {
+    times_ms[pair] = noisy_ms(random, json_object_get(which->record, "case"), slow_size);
+    against_ms[pair] = noisy_ms(random, json_object_get(which->against, "case"), slow_size);
+    if ((pair + 1) % PAIRS_AT_A_TIME == 0) so_far = suspect_judge(which, times_ms, against_ms, pair + 1);
+  }
+  return so_far;
+}
+
+static void noise_gives_many_suspects_but_only_a_planted_cliff_is_confirmed(void **state) {
+  (void)state;
+  for (int sweep = 0; sweep < 10; sweep++) {
+    ref_random random = {.seed = (uint64_t)sweep};
+    const double slow_size = sweep % 2 ? 107 : 0;
+    json_t *records = json_array();
+    for (int size = 64; size <= 160; size++) {
+      json_t *values = json_pack("{s:i}", "n", size);
+      json_array_append_new(records, make_record("gemm", values, size, noisy_ms(&random, values, slow_size)));
+    }
+    size_t count = 0;
+    int cliffs = 0;
+    suspect *found = suspects_find(records, &count);
+    assert_true(count >= 10);
+    for (const suspect *which = found; which < found + count; which++) {
+      if (test_in_noise(&random, which, slow_size) != VERDICT_CONFIRMED) continue;
+      assert_near(field_number(json_object_get(which->record, "case"), "n"), slow_size);
+      cliffs += which->kind == SUSPECT_CLIFF;
+    }
+    assert_int_equal(cliffs, sweep % 2);
+    free(found);
+    json_decref(records);
+  }
+}
+
 static void squares_make_a_sweep_and_other_cases_do_not(void **state) {
   (void)state;
   json_t *records =
@@ -186,6 +239,8 @@ int main(void) {
       cmocka_unit_test(the_interval_of_a_median_is_that_of_the_binomial_tables),
       cmocka_unit_test(the_sign_test_decides_at_the_stated_counts),
       cmocka_unit_test(a_slow_size_is_suspected_until_it_is_tested),
+      cmocka_unit_test(the_smallest_of_sizes_that_are_as_fast_is_the_one_to_pad_to),
+      cmocka_unit_test(noise_gives_many_suspects_but_only_a_planted_cliff_is_confirmed),
       cmocka_unit_test(squares_make_a_sweep_and_other_cases_do_not),
       cmocka_unit_test(a_fall_in_the_ceiling_excuses_only_a_machine_that_slowed),
       cmocka_unit_test(figures_have_three_digits_and_a_unit),
