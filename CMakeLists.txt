@@ -10,6 +10,11 @@ option(ANYDIM_OPENMP "Thread with OpenMP when the compiler has it" ON)
 option(ANYDIM_WERROR "Treat warnings as errors" OFF)
 set(ANYDIM_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
 
+# As with `make`, pip builds a GPU's back end on a machine that has the card and its compiler.
+if(SKBUILD AND (EXISTS /dev/nvidiactl OR EXISTS /usr/lib/wsl/lib/libcuda.so.1))
+  set(ANYDIM_CUDA AUTO CACHE STRING "")
+endif()
+
 include(cmake/Compiler.cmake)
 include(cmake/Gpu.cmake)
 include(cmake/InstructionSets.cmake)
@@ -31,4 +36,8 @@ if(ANYDIM_TESTS)
   add_subdirectory(tests)
 endif()
 
-include(cmake/Install.cmake)
+if(SKBUILD)
+  include(cmake/Wheel.cmake)
+else()
+  include(cmake/Install.cmake)
+endif()

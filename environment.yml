@@ -14,3 +14,4 @@ dependencies:
   - gnuplot
   - cmocka
   - pytest
+  - numpy

@@ -6,7 +6,7 @@ install(DIRECTORY include/anydim TYPE INCLUDE)
 install(TARGETS anydim anydim_static EXPORT anydim INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 
 # Each finds the libraries beside it, wherever the prefix is moved.
-set_target_properties(anydim PROPERTIES INSTALL_RPATH $ORIGIN)
+set_target_properties(anydim PROPERTIES INSTALL_RPATH $ORIGIN BUILD_WITH_INSTALL_RPATH ON)
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 if(TARGET anydim_command)
   set_target_properties(anydim_command PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})

@@ -1,6 +1,5 @@
 # The anydim command. All but main() is the static library anydim_lab, which tests and fuzzers link too.
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(LAB_PACKAGES REQUIRED IMPORTED_TARGET GLOBAL jansson yaml-0.1)
+include(cmake/Packages.cmake)
 
 file(GLOB sources CONFIGURE_DEPENDS */*.c)
 list(FILTER sources EXCLUDE REGEX "/cli/main\\.c$")

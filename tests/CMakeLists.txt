@@ -115,10 +115,13 @@ if(ANYDIM_FUZZ)
   endforeach()
 endif()
 
-# FOLDER/test_NAME.py: pytest, on the built command.
+# FOLDER/test_NAME.py: pytest, on the built command and library.
 if(TARGET anydim_command)
   find_program(ANYDIM_PYTEST NAMES pytest-3 pytest REQUIRED)
   file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.py)
+  if(ANYDIM_SANITIZE)
+    list(FILTER sources EXCLUDE REGEX ^python/) # An interpreter without the sanitizer cannot load this library.
+  endif()
   foreach(source IN LISTS sources)
     string(REGEX REPLACE "/test_(.*)\\.py" ".\\1" name ${source})
     anydim_add_test(${name} ${ANYDIM_PYTEST} -q -rs -m "not torch and not slurm" ${CMAKE_CURRENT_SOURCE_DIR}/${source})

@@ -13,11 +13,13 @@ char *peers_folder(void) {
   if (named && *named) return string_copy(named);
   char *command = process_own_path();
   if (!command) return NULL;
-  // From CHECKOUT/build/bin/anydim.
-  for (int i = 0; i < 3 && strrchr(command, '/'); i++) *strrchr(command, '/') = '\0';
-  char *folder = string_format("%s/.peers", command);
-  free(command);
-  return folder;
+  // From PREFIX/bin/anydim, where the prefix is CHECKOUT/build or an environment that pip or CMake installed into.
+  for (int i = 0; i < 2 && strrchr(command, '/'); i++) *strrchr(command, '/') = '\0';
+  const char *last = strrchr(command, '/');
+  char *folder = string_format("%.*s/.peers", last ? (int)(last - command) : 0, command);
+  const bool has_peers = folder_exists(folder);
+  free(has_peers ? command : folder);
+  return has_peers ? folder : command;
 }
 
 static bool has_torch(const char *python) {
@@ -40,7 +42,8 @@ char *peers_find_python(const char *named) {
   if (python && has_torch(python)) return python;
   free(python);
   if (has_torch("python3")) return string_copy("python3");
-  error_set("PyTorch was not found: run `make peers`, or name an interpreter that has it with --python");
+  error_set("PyTorch was not found: install it (in a checkout, run `make peers`), or name an interpreter that has it "
+            "with --python");
   return NULL;
 }
 

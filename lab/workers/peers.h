@@ -4,7 +4,8 @@
 
 // Each of these gives a string to be freed, or NULL and an error.
 
-// Where `make peers` installs: ANYDIM_PEERS, or else .peers in the checkout whose build folder holds this command.
+// ANYDIM_PEERS; or else .peers in the checkout whose build folder holds this command, where `make peers` installs; or
+// else the prefix that this command is installed in, such as a Python environment.
 char *peers_folder(void);
 
 // `named` if that is not NULL; or else ANYDIM_PYTHON; or else the first of the peers' interpreter and python3 to have

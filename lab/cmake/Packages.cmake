@@ -1,0 +1,26 @@
+# Finds what the command links, as PkgConfig::LAB_PACKAGES, or names all that is missing.
+find_package(PkgConfig QUIET)
+set(modules jansson yaml-0.1)
+set(debian_names libjansson-dev libyaml-dev)
+set(missing pkg-config ${debian_names})
+if(PKG_CONFIG_FOUND)
+  set(missing "")
+  foreach(module debian_name IN ZIP_LISTS modules debian_names)
+    pkg_check_modules(LAB_${module} QUIET ${module})
+    if(NOT LAB_${module}_FOUND)
+      list(APPEND missing ${debian_name})
+    endif()
+  endforeach()
+endif()
+if(missing)
+  list(JOIN missing " " missing)
+  set(without "-DANYDIM_LAB=OFF")
+  if(SKBUILD)
+    set(without "pip install -Ccmake.define.ANYDIM_LAB=OFF")
+  endif()
+  message(FATAL_ERROR " The anydim command needs packages that were not found. On Debian or Ubuntu, run:\n"
+                      "     sudo apt-get install ${missing}\n"
+                      " In conda-forge they are pkg-config, jansson and yaml. To build without the command:\n"
+                      "     ${without}")
+endif()
+pkg_check_modules(LAB_PACKAGES REQUIRED IMPORTED_TARGET GLOBAL ${modules})

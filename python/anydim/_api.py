@@ -1,0 +1,177 @@
+"""The public functions. Each checks its options, and hands its arrays to the module for their kind."""
+
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, overload
+
+import numpy as np
+
+from . import _arguments, _calls, _context, _numpy
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+Array = TypeVar("Array")  # A numpy.ndarray or a torch.Tensor. To name the second would make PyTorch a requirement.
+
+
+def _kind_of(array: object) -> Any:
+    if not isinstance(array, np.ndarray) and "torch" in sys.modules:
+        from torch import Tensor
+
+        if isinstance(array, Tensor):
+            from . import _torch
+
+            return _torch
+    return _numpy
+
+
+class _AttentionKeywords(TypedDict, total=False):
+    mask: Any
+    causal: bool
+    window: tuple[int | None, int | None] | None
+    align: Literal["start", "end"] | None
+    offset: int
+    kv_lengths: Any
+    scale: float | None
+    softcap: float | None
+    dropout: float
+    seed: int | None
+    out: Any
+
+
+@overload
+def attention(
+    q: Array, k: Array, v: Array, *, return_lse: Literal[False] = False, **options: "Unpack[_AttentionKeywords]"
+) -> Array: ...
+@overload
+def attention(
+    q: Array, k: Array, v: Array, *, return_lse: Literal[True], **options: "Unpack[_AttentionKeywords]"
+) -> tuple[Array, Array]: ...
+@overload
+def attention(
+    q: Array, k: Array, v: Array, *, return_lse: bool, **options: "Unpack[_AttentionKeywords]"
+) -> Array | tuple[Array, Array]: ...
+def attention(
+    q: Array,
+    k: Array,
+    v: Array,
+    *,
+    mask: Array | None = None,
+    causal: bool = False,
+    window: tuple[int | None, int | None] | None = None,
+    align: Literal["start", "end"] | None = None,
+    offset: int = 0,
+    kv_lengths: Array | Sequence[int] | None = None,
+    scale: float | None = None,
+    softcap: float | None = None,
+    dropout: float = 0.0,
+    seed: int | None = None,
+    return_lse: bool = False,
+    out: Array | None = None,
+) -> Array | tuple[Array, Array]:
+    """softmax(scale * q @ k.T + mask) @ v, in memory linear in the sequence length.
+
+    A row that is left with no key gives zeros. Gradients flow to q, k, v and an additive mask.
+
+    Args:
+        q: [B, Hq, Lq, D], with D up to 1024.
+        k: [B, Hkv, Lk, D], where Hkv divides Hq. Its dtype may differ from q's.
+        v: [B, Hkv, Lk, Dv], of k's dtype.
+        mask: Broadcasts to [B, Hq, Lq, Lk]. A boolean one keeps the keys where it is true, and any other is added.
+        causal: The query at position p sees the keys j <= p.
+        window: (left, right): it sees the keys p - left <= j <= p + right. None or -1 is no bound.
+        align: "start" puts the first query at the first key, as PyTorch does. "end" puts the last query at the last
+            key, as decoding needs. Required with `causal` or `window`, if Lq != Lk or there are `kv_lengths`.
+        offset: Added to each query's position.
+        kv_lengths: [B] integers: how many keys each batch has. What lies beyond them is never used.
+        scale: By default 1 / sqrt(D).
+        softcap: Each scaled score s becomes softcap * tanh(s / softcap), before the mask.
+        dropout: The chance that a weight becomes 0.
+        seed: Decides which do. By default it is drawn from PyTorch's CPU generator, or for NumPy from the system.
+        return_lse: Also return log(sum(exp(scores))), as float32 [B, Hq, Lq].
+        out: Where to write, in any float dtype.
+
+    Returns:
+        [B, Hq, Lq, Dv] in the dtype of q, or `out`; with `return_lse`, the pair (out, lse).
+    """
+    options = _arguments.attention_options(scale, softcap, causal, align, offset, window, dropout)
+    if seed is not None:
+        seed = _arguments.integer("seed", seed, 0, 2**64 - 1)
+    arrays = _calls.Attention(q, k, v, out, None, mask, kv_lengths)
+    results: tuple[Array, Array] = _kind_of(q).attention(arrays, options, seed, return_lse)
+    return results if return_lse else results[0]
+
+
+def matmul(a: Array, b: Array, *, out: Array | None = None) -> Array:
+    """a @ b as in NumPy: leading axes broadcast, and either side may be a vector. Sums are float32.
+
+    a and b share a dtype, which is the result's. `out` may have any float dtype.
+    """
+    product: Array = _kind_of(a).matmul(a, b, out)
+    return product
+
+
+class Expression:
+    """What `fuse` returns. Threads may share it, and it can be pickled.
+
+    Attributes:
+        text: The expression.
+        operands: Its names, in the order in which they first appear.
+        kernel_count: The passes over memory, or GPU kernels, that it was fused into.
+    """
+
+    def __init__(self, text: str) -> None:
+        if not isinstance(text, str):
+            raise TypeError(f"the expression is of type {type(text).__name__}, and must be a str")
+        program = _calls.program(text)
+        if "out" in program.names:
+            raise ValueError('an operand may not be named "out", which is the keyword for the result')
+        self.text = text
+        self.operands: tuple[str, ...] = program.names
+        self.kernel_count: int = program.kernel_count
+
+    def __repr__(self) -> str:
+        return f"anydim.fuse({self.text!r})"
+
+    def __call__(self, /, *, out: Array | None = None, **operands: Array | float) -> Array:
+        """Evaluates it on arrays and numbers, which broadcast as in NumPy. Arithmetic is float32.
+
+        The result has the dtype that the float arrays share, or else float32. `out` may have any float dtype, and may
+        be an operand that is not a side of a `@`.
+        """
+        if set(operands) != set(self.operands):
+            raise TypeError(f"{self!r} takes the operands {list(self.operands)}, and was given {list(operands)}")
+        ordered = {name: _arguments.operand(name, operands[name]) for name in self.operands}
+        arrays = [operand for operand in ordered.values() if not isinstance(operand, float)]
+        result: Array = _kind_of(arrays[0] if arrays else out).evaluate(self.text, ordered, out)
+        return result
+
+
+def fuse(expression: str) -> Expression:
+    """Compiles text such as "gelu(a @ b + bias)" into fused kernels, to be called with its operands by name.
+
+    It has Python's precedence, + - * / @, comparisons, where, min, max, abs, exp, log, sqrt, rsqrt, tanh, erf, sigmoid,
+    relu, gelu, gelu_tanh and silu. It has no gradient, and refuses tensors that need one.
+    """
+    return Expression(expression)
+
+
+def layer_norm(x: Array, weight: Array | None = None, bias: Array | None = None, eps: float = 1e-5) -> Array:
+    """(x - mean(x)) * weight / sqrt(variance(x) + eps) + bias, over the last axis and in the dtype of x."""
+    out: Array = _kind_of(x).norm("layer_norm", x, weight, bias, _arguments.real("eps", eps))
+    return out
+
+
+def rms_norm(x: Array, weight: Array | None = None, eps: float = 1e-6) -> Array:
+    """x * weight / sqrt(mean(x^2) + eps), over the last axis and in the dtype of x."""
+    out: Array = _kind_of(x).norm("rms_norm", x, weight, None, _arguments.real("eps", eps))
+    return out
+
+
+def set_num_threads(n: int) -> None:
+    """Sets how many threads each later call on the CPU uses, whichever thread makes it. The bits do not depend on it.
+
+    0 restores the default: torch.get_num_threads() for tensors, and for NumPy arrays OMP_NUM_THREADS or else the cores
+    that the process may use.
+    """
+    _context.chosen_threads = _arguments.integer("n", n, 0, _context.MAX_THREADS)

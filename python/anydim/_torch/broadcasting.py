@@ -1,0 +1,93 @@
+"""Attention as PyTorch means it, with any leading axes and under autocast, in terms of the library's four axes."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._calls import AttentionOptions
+from . import attention_operators, check, dropout_seed
+
+
+def _autocast(tensor: Any, dtype: torch.dtype) -> Any:
+    is_eligible = tensor is not None and tensor.is_floating_point() and tensor.dtype != torch.float64
+    return tensor.to(dtype) if is_eligible else tensor
+
+
+def _shapes(q: Tensor, k: Tensor, v: Tensor) -> str:
+    return f"query, key and value have shapes {list(q.shape)}, {list(k.shape)} and {list(v.shape)}"
+
+
+def _with_rank(tensor: Tensor, rank: int) -> Tensor:
+    return tensor if tensor.ndim == rank else tensor[(None,) * (rank - tensor.ndim)]
+
+
+def _expanded(tensor: Tensor, leading: list[int]) -> Tensor:
+    return tensor if list(tensor.shape[:-2]) == leading else tensor.expand(*leading, -1, -1)
+
+
+def _broadcast(q: Tensor, k: Tensor, v: Tensor, enable_gqa: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """Gives all three, which have one rank, the same batch axes, and k and v the same heads."""
+    leading = []
+    for axis in range(q.ndim - 2):
+        sizes = q.shape[axis], k.shape[axis], v.shape[axis]
+        common = sizes[0] if sizes[0] != 1 else sizes[1] if sizes[1] != 1 else sizes[2]
+        is_heads = axis == q.ndim - 3
+        if is_heads and enable_gqa:
+            common = sizes[0]
+            if any(size != common and (size == 0 or common % size != 0) for size in sizes):
+                raise ValueError(f"{_shapes(q, k, v)}: the heads of key and of value must divide those of query")
+        elif any(size != 1 and size != common for size in sizes):
+            hint = "; grouped heads need enable_gqa=True" if is_heads else ""
+            raise ValueError(f"{_shapes(q, k, v)}, whose leading axes do not broadcast{hint}")
+        leading.append(common)
+
+    k_heads, v_heads = k.shape[-3], v.shape[-3]
+    kv_heads = v_heads if k_heads == 1 else k_heads
+    if v_heads != 1 and v_heads != kv_heads:
+        kv_heads = math.lcm(int(k_heads), int(v_heads))
+        k, v = k.repeat_interleave(kv_heads // k_heads, -3), v.repeat_interleave(kv_heads // v_heads, -3)
+    shared = [*leading[:-1], kv_heads]
+    return _expanded(q, leading), _expanded(k, shared), _expanded(v, shared)
+
+
+def _attend_batches(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, options: AttentionOptions) -> Tensor:
+    if q.ndim == 4:
+        out: Tensor = attention_operators.attention(q, k, v, mask, None, dropout_seed(options.dropout), *options)[0]
+        return out
+    batches = q.shape[:-3]
+    if mask is not None and any(size != 1 for size in mask.shape[:-3]):
+        if mask.shape[:-3] != batches and mask.shape[-2] != 1 and q.shape[0] > 0:
+            # One batch axis could hold this mask only as copies, each as large as the scores.
+            masks = [mask.squeeze(0)] * q.shape[0] if mask.shape[0] == 1 else mask.unbind()
+            parts = zip(q.unbind(), k.unbind(), v.unbind(), masks, strict=True)
+            return torch.stack([_attend_batches(*part, options) for part in parts])
+        mask = mask.expand(*batches, -1, -1, -1)
+    q, k, v = q.flatten(0, -4), k.flatten(0, -4), v.flatten(0, -4)
+    out = _attend_batches(q, k, v, None if mask is None else mask.flatten(0, -4), options)
+    return out.reshape(*batches, *out.shape[1:])
+
+
+def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, options: AttentionOptions, enable_gqa: bool) -> Tensor:
+    check({"query": q, "key": k, "value": v}, attn_mask=mask)
+    kind = q.device.type
+    if kind in ("cpu", "cuda") and torch.is_autocast_enabled(kind):
+        q, k, v, mask = [_autocast(tensor, torch.get_autocast_dtype(kind)) for tensor in (q, k, v, mask)]
+    if q.dtype != k.dtype or q.dtype != v.dtype:
+        raise TypeError(f"query, key and value have dtypes {q.dtype}, {k.dtype} and {v.dtype}, and must share one")
+    if min(q.ndim, k.ndim, v.ndim) < 2:
+        raise ValueError(f"{_shapes(q, k, v)}, and each must end in [seq, dim]")
+
+    given_rank = max(q.ndim, k.ndim, v.ndim)
+    rank = max(given_rank, 4)
+    q, k, v = _broadcast(_with_rank(q, rank), _with_rank(k, rank), _with_rank(v, rank), enable_gqa)
+    if mask is not None:
+        scores = (*q.shape[:-1], k.shape[-2])[-given_rank:]
+        if mask.ndim > given_rank or any(
+            m != 1 and m != s for m, s in zip(mask.shape[::-1], scores[::-1], strict=False)
+        ):
+            raise ValueError(f"attn_mask has shape {list(mask.shape)}, which does not broadcast to {list(scores)}")
+        mask = _with_rank(mask, rank)
+    out = _attend_batches(q, k, v, mask, options)
+    return out if given_rank == rank else out.reshape(out.shape[-given_rank:])

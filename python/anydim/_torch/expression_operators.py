@@ -1,0 +1,74 @@
+"""Expressions and the matrix product, as operators."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _calls, _structs
+from .device import TorchDevice, dtype_of
+from .registry import define
+
+
+def _evaluate_into(out: Tensor, text: str, operands: list[Tensor]) -> None:
+    program, device = _calls.program(text), TorchDevice(out.device)
+    program.run(device, program.views(device.view, operands), out)
+
+
+def _outline(name: str, tensor: Tensor) -> bytes:
+    """A view with no data. The library cannot follow symbols, so int() ties a compiled graph to these sizes."""
+    return _structs.tensor(name, 0, dtype_of(name, tensor), [int(size) for size in tensor.shape], [0] * tensor.ndim)
+
+
+def _allocate_result(text: str, operands: list[Tensor], dtype: torch.dtype) -> Tensor:
+    program = _calls.program(text)
+    return operands[0].new_empty(program.shape(program.views(_outline, operands)), dtype=dtype)
+
+
+def _evaluate(text: str, operands: list[Tensor], dtype: torch.dtype) -> Tensor:
+    out = _allocate_result(text, operands, dtype)
+    _evaluate_into(out, text, operands)
+    return out
+
+
+def _allocate_product(a: Tensor, b: Tensor) -> Tensor:
+    return a.new_empty(_calls.product_shape(a, b))
+
+
+def _multiply(a: Tensor, b: Tensor) -> Tensor:
+    out = _allocate_product(a, b)
+    _evaluate_into(out, _calls.PRODUCT, [a, b])
+    return out
+
+
+def _save_sides(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs)
+
+
+def _summed_product(left: Tensor, right: Tensor, shape: torch.Size) -> Tensor:
+    """left @ right, summed over the leading axes along which `shape` was broadcast."""
+    if len(shape) == 2 and left.ndim > 2:
+        # A weight that the whole batch shares: the batch joins the inner sum, and no product is stored for each.
+        left, right = left.mT.flatten(0, -2).mT, right.flatten(0, -2)
+    product: Tensor = matmul(left, right)
+    return product.sum_to_size(shape)
+
+
+def _product_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None]:
+    given_a, given_b = a, b = ctx.saved_tensors
+    if b.ndim == 1:
+        b, grad = b[:, None], grad[..., None]
+    if a.ndim == 1:
+        a, grad = a[None], grad[..., None, :]
+    wants_a, wants_b = ctx.needs_input_grad
+    return (
+        _summed_product(grad, b.mT, a.shape).reshape(given_a.shape) if wants_a else None,
+        _summed_product(a.mT, grad, b.shape).reshape(given_b.shape) if wants_b else None,
+    )
+
+
+evaluate = define("evaluate(str text, Tensor[] operands, ScalarType dtype) -> Tensor", _evaluate, _allocate_result)
+evaluate_into = define(
+    "evaluate_into(Tensor(a!) out, str text, Tensor[] operands) -> ()", _evaluate_into, lambda *_: None
+)
+matmul = define("matmul(Tensor a, Tensor b) -> Tensor", _multiply, _allocate_product, _product_backward, _save_sides)

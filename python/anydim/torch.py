@@ -1,0 +1,51 @@
+"""A drop-in for torch.nn.functional.scaled_dot_product_attention."""
+
+from typing import Any
+
+from torch import Tensor
+
+from . import _arguments
+from ._torch import broadcasting, is_causal_bias
+
+__all__ = ["scaled_dot_product_attention"]
+
+
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """PyTorch's function of this name, on anydim's kernels, with autograd, autocast and torch.compile.
+
+    What those cannot do, such as float64, is an error: it never falls back on PyTorch's.
+
+    Args:
+        query: [..., Hq, L, E]. The leading axes of all three broadcast.
+        key: [..., H, S, E].
+        value: [..., H, S, Ev].
+        attn_mask: Broadcasts to [..., Hq, L, S]. A boolean one keeps the keys where it is true, and a float one is
+            added to the scores. It may be a torch.nn.attention.bias.CausalBias.
+        dropout_p: The chance that a weight becomes 0. torch.manual_seed decides which do.
+        is_causal: Query i sees the keys up to i.
+        scale: By default 1 / sqrt(E).
+        enable_gqa: H may be any divisor of Hq.
+
+    Returns:
+        [..., Hq, L, Ev].
+    """
+    align = "start"
+    if is_causal_bias(attn_mask):
+        bias: Any = attn_mask
+        if is_causal:
+            raise ValueError("attn_mask is a CausalBias, which cannot be combined with is_causal")
+        if (bias.seq_len_q, bias.seq_len_kv) != (query.shape[-2], key.shape[-2]):
+            raise ValueError(f"attn_mask is for {bias.seq_len_q} queries and {bias.seq_len_kv} keys, unlike this call")
+        attn_mask, is_causal, align = None, True, "end" if bias.variant.name == "LOWER_RIGHT" else "start"
+    options = _arguments.attention_options(scale, None, is_causal, align, 0, None, dropout_p)
+    return broadcasting.attend(query, key, value, attn_mask, options, enable_gqa)

@@ -1,0 +1,177 @@
+"""Small, randomly initialised Hugging Face models give with anydim what they give with `eager`."""
+
+import copy
+import inspect
+
+import pytest
+import torch
+import transformers
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForSeq2SeqLM
+
+import anydim
+
+anydim.transformers.register()
+
+# With the usual weights of 0.02, attention is uniform, and a wrong scale or softcap would pass.
+SIZES = {"hidden_size": 36, "num_hidden_layers": 2, "num_attention_heads": 4, "initializer_range": 0.3}
+TEXT = {**SIZES, "vocab_size": 50, "intermediate_size": 32, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": None}
+GROUPED = {**TEXT, "num_key_value_heads": 2, "head_dim": 14}
+DECODERS = {
+    "gpt2": {**TEXT, "scale_attn_by_inverse_layer_idx": True},
+    "llama": GROUPED,
+    "mistral": {**GROUPED, "sliding_window": 4},
+    "gemma2": {**GROUPED, "sliding_window": 4, "attn_logit_softcapping": 2.0, "query_pre_attn_scalar": 9},
+}
+SEQ = 12
+PADDINGS = {"none": [SEQ, SEQ, SEQ], "right": [SEQ, 7, 2], "left": [-SEQ, -7, -2]}
+
+
+def models(kind, settings, auto=AutoModelForCausalLM, other="eager"):
+    """The same weights, with anydim and with the other implementation."""
+    torch.manual_seed(0)
+    theirs = auto.from_config(AutoConfig.for_model(kind, **settings), attn_implementation=other).eval()
+    ours = auto.from_config(AutoConfig.for_model(kind, **settings), attn_implementation="anydim").eval()
+    ours.load_state_dict(theirs.state_dict())
+    return ours, theirs
+
+
+def batch(padding):
+    ids = torch.randint(2, 50, (3, SEQ), generator=torch.Generator().manual_seed(1))
+    rows = [torch.arange(SEQ) < n if n > 0 else torch.arange(SEQ) >= SEQ + n for n in PADDINGS[padding]]
+    return {"input_ids": ids * torch.stack(rows), "attention_mask": torch.stack(rows).long()}
+
+
+def assert_same_outputs(ours, theirs, inputs, where=...):
+    with torch.no_grad(), torch.profiler.profile() as profile:
+        got = ours(**inputs)[0]
+    names = [event.name for event in profile.events()]
+    assert names.count("anydim::attention") >= 2
+    assert not any("softmax" in name or "scaled_dot_product" in name for name in names)
+    assert got.isfinite().all()
+    torch.testing.assert_close(got[where], theirs(**inputs)[0][where], atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("padding", PADDINGS)
+@pytest.mark.parametrize("kind", [*DECODERS, "bert"])
+def test_the_logits_of_real_tokens_are_those_of_eager(kind, padding):
+    pair = models(kind, DECODERS[kind]) if kind in DECODERS else models(kind, TEXT, AutoModel)
+    inputs = batch(padding)
+    assert_same_outputs(*pair, inputs, inputs["attention_mask"].bool())
+
+
+def test_an_image_model_matches():
+    pair = models("vit", {**SIZES, "intermediate_size": 32, "image_size": 16, "patch_size": 4}, AutoModel)
+    assert_same_outputs(*pair, {"pixel_values": torch.randn(2, 3, 16, 16)})
+
+
+def test_cross_attention_and_a_position_bias_match():
+    settings = {"vocab_size": 50, "d_model": 32, "d_kv": 9, "d_ff": 32, "num_layers": 2, "num_heads": 4}
+    inputs = {**batch("right"), "decoder_input_ids": batch("none")["input_ids"][:, :5]}
+    assert_same_outputs(*models("t5", settings, AutoModelForSeq2SeqLM), inputs)
+
+
+def test_packed_sequences_do_not_see_each_other():
+    inputs = {"input_ids": batch("none")["input_ids"], "position_ids": torch.arange(SEQ)[None] % 5, "use_cache": False}
+    assert_same_outputs(*models("llama", GROUPED), inputs)
+
+
+@pytest.mark.parametrize(("kind", "without"), [("gemma2", "attn_logit_softcapping"), ("mistral", "sliding_window")])
+def test_these_models_are_ones_in_which_the_option_matters(kind, without):
+    ours, _ = models(kind, DECODERS[kind])
+    _, plain = models(kind, {**DECODERS[kind], without: None})
+    assert (ours(**batch("none")).logits - plain(**batch("none")).logits).abs().max() > 0.1
+
+
+@pytest.mark.parametrize("cache", ["dynamic", "static"])
+@pytest.mark.parametrize("padding", ["none", "left"])
+@pytest.mark.parametrize("kind", DECODERS)
+def test_generation_with_a_cache_matches(kind, padding, cache):
+    settings = {
+        "max_new_tokens": 6,
+        "cache_implementation": cache,
+        "output_logits": True,
+        "return_dict_in_generate": True,
+    }
+    got, want = (model.generate(**batch(padding), **settings) for model in models(kind, DECODERS[kind]))
+    assert torch.equal(got.sequences, want.sequences)
+    torch.testing.assert_close(got.logits, want.logits, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("kind", DECODERS)
+def test_several_tokens_may_follow_a_cache(kind):
+    ours, theirs = models(kind, DECODERS[kind])
+    ids = batch("none")["input_ids"]
+    keyword = "cache" if "cache" in inspect.signature(ours.forward).parameters else "past_key_values"
+    cache = transformers.DynamicCache(config=ours.config)
+    _, got = (ours(part, **{keyword: cache}).logits for part in (ids[:, :3], ids[:, 3:]))
+    torch.testing.assert_close(got, theirs(ids).logits[:, 3:], atol=1e-4, rtol=1e-4)
+
+
+def test_a_model_compiles_whole():
+    ours, _ = models("gemma2", DECODERS["gemma2"])
+    compiled = torch.compile(ours, fullgraph=True, backend="eager")
+    with torch.no_grad():
+        torch.testing.assert_close(compiled(**batch("left")).logits, ours(**batch("left")).logits)
+
+
+def loss_of(model):
+    inputs = batch("right")
+    return model(**inputs, labels=inputs["input_ids"].masked_fill(inputs["attention_mask"] == 0, -100)).loss
+
+
+def test_twenty_training_steps_follow_the_loss_of_sdpa():
+    def train(model):
+        optimizer = torch.optim.SGD(model.train().parameters(), lr=0.02)
+        for _ in range(20):
+            loss = loss_of(model)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            yield loss.item()
+
+    got, want = (list(train(model)) for model in models("llama", GROUPED, other="sdpa"))
+    assert want[-1] < want[0] / 2
+    assert got == pytest.approx(want, rel=1e-4)
+
+
+def test_under_autocast_the_gradients_are_as_near_to_f32_as_those_of_sdpa():
+    def gradients(model, autocast):
+        with torch.autocast("cpu", enabled=autocast):
+            loss = loss_of(model)
+        return torch.cat([gradient.flatten() for gradient in torch.autograd.grad(loss, list(model.parameters()))])
+
+    ours, theirs = models("llama", GROUPED, other="sdpa")
+    want = gradients(theirs, autocast=False)
+    our_error, their_error = ((gradients(model, autocast=True) - want).norm() for model in (ours, theirs))
+    assert our_error < 2 * their_error < want.norm() / 2
+
+
+def test_a_loaded_model_can_be_switched():
+    _, theirs = models("llama", GROUPED)
+    ours = copy.deepcopy(theirs)
+    ours.set_attn_implementation("anydim")
+    assert_same_outputs(ours, theirs, batch("none"))
+
+
+def test_attention_sinks_are_refused_by_name():
+    ours, _ = models("gpt_oss", {**GROUPED, "num_local_experts": 2, "num_experts_per_tok": 1})
+    with pytest.raises(NotImplementedError, match="GptOssAttention asks for attention sinks"):
+        ours(**batch("none"))
+
+
+def test_the_attention_weights_are_refused_by_name():
+    ours, _ = models("llama", GROUPED)
+    with pytest.raises(NotImplementedError, match="output_attentions"):
+        ours(**batch("none"), output_attentions=True)
+
+
+@pytest.mark.parametrize(("kind", "reason"), [("bloom", "computes attention itself"), ("splinter", "does not support")])
+def test_a_model_that_would_misread_the_mask_is_refused(kind, reason):
+    with pytest.raises(NotImplementedError, match=f"{kind.title()}Model {reason}"):
+        models(kind, TEXT, AutoModel)
+
+
+def test_registering_again_changes_nothing():
+    before = transformers.PreTrainedModel.get_correct_attn_implementation
+    anydim.transformers.register()
+    assert transformers.PreTrainedModel.get_correct_attn_implementation is before
