@@ -36,6 +36,10 @@ static bool complete(json_t *values) {
   if (width / heads > ANYDIM_MAX_HEAD_DIM)
     return error_set("d_model / heads is %" PRId64 ", over the largest head dim, %d", width / heads,
                      ANYDIM_MAX_HEAD_DIM);
+  if (width < 3 && case_is(values, "pass", "backward"))
+    return error_set("d_model is %" PRId64
+                     ", and the backward pass needs 3: below that a norm's gradient is all rounding error",
+                     width);
   return true;
 }
 

@@ -128,6 +128,7 @@ def test_foreign_flags_reach_only_their_own_experiment_of_irregular(anydim):
         ("bench attention --heads 12 --kv-heads 5", "not a multiple of kv_heads"),
         ("bench attention --dtype f64", "not one of f32, f16, bf16"),
         ("bench attention --m 4", "--m: attention has no axis 'm'"),
+        ("bench transformer --d-model 2 --heads 1 --pass backward", "d_model is 2, and the backward pass needs 3"),
         ("bench attention --sizes 4", "--sizes: attention has no axis"),
         ("bench attention --config 1 2 3", "--config takes 4 values: batch heads seq head_dim"),
         ("bench attention --impl trch", "did you mean 'torch'"),
