@@ -8,12 +8,13 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { OP_COUNT = STREAM_CHAIN + 1, SIZE_CLASSES = 64 };
+// Near the size of a cache, the fastest style changes within a doubling of the length.
+enum { OP_COUNT = STREAM_CHAIN + 1, CLASSES_TO_A_DOUBLING = 4, SIZE_CLASSES = 64 * CLASSES_TO_A_DOUBLING };
 
 struct prober {
   device *on;
   scratch arrays;
-  stream_style styles[OP_COUNT][SIZE_CLASSES]; // by the power of two of the length; zeroed until first needed
+  stream_style styles[OP_COUNT][SIZE_CLASSES]; // by the logarithm of the length; zeroed until first needed
 };
 
 prober *prober_create(device *on) {
@@ -105,7 +106,7 @@ double prober_gbs(prober *self, double read_bytes, double written_bytes, size_t 
     return NAN;
   if (!flush_bytes) work.count = self->on->gpu ? GPU_PASSES : stream_passes_to_time(&work.pass);
   if (!self->on->gpu) {
-    stream_style *style = &self->styles[work.pass.op][ilogb((double)work.pass.count)];
+    stream_style *style = &self->styles[work.pass.op][(int)(CLASSES_TO_A_DOUBLING * log2((double)work.pass.count))];
     if (!style->threads) *style = stream_fastest_style(&work.pass, (int)self->on->info.threads);
     work.style = *style;
   }
