@@ -29,7 +29,7 @@ static inline int64_t bytes_moved(const anydim_tensor *tensor) {
 /// Whether the output of a pass that moves so many bytes should bypass the caches. It could not stay in them, and a
 /// store that bypasses them does not read its line first.
 static inline bool outgrows_caches(const anydim_context *context, int64_t bytes) {
-  return bytes >= context->caches.l3_bytes / 2;
+  return bytes >= context->caches.l3_bytes / 4 * 3;
 }
 
 /// Tensors of one shape, as rows along an axis. The nest counts the rows.

@@ -35,7 +35,7 @@ static void expect_same_bits(anydim_context *context, operation *run, anydim_dty
   assert_ok(anydim_context_query(context, &info));
   const size_t bytes = anydim_dtype_bytes(dtype), row_bytes = (size_t)width * bytes,
                pitch_bytes = (size_t)pitch * bytes;
-  const size_t rows = (size_t)info.l3_bytes / 4 / row_bytes + PATTERN_ROWS;
+  const size_t rows = (size_t)info.l3_bytes / 8 * 3 / row_bytes + PATTERN_ROWS; // With the input, over 3/4 of L3.
   char *x = malloc(rows * row_bytes), *want = malloc(PATTERN_ROWS * row_bytes), *memory;
   assert_true(x && want);
   assert_ok(anydim_allocate(context, (rows + 1) * pitch_bytes, (void **)&memory));
