@@ -56,11 +56,6 @@ double ref_random_uniform(ref_random *random) { return uniform_of(ref_random_bit
 
 bool ref_random_chance(ref_random *random, double probability) { return ref_random_uniform(random) < probability; }
 
-double ref_random_normal(ref_random *random) {
-  pthread_once(&quantiles_once, make_quantiles);
-  return normal_of(ref_random_bits(random));
-}
-
 anydim_dtype ref_random_dtype(ref_random *random) {
   static const anydim_dtype floats[] = {ANYDIM_F32, ANYDIM_F16, ANYDIM_BF16};
   return floats[ref_random_between(random, 0, 2)];

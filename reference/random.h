@@ -19,9 +19,6 @@ double ref_random_uniform(ref_random *random);
 
 bool ref_random_chance(ref_random *random, double probability);
 
-/// Mean 0, standard deviation 1, never 0.
-double ref_random_normal(ref_random *random);
-
 /// f32, f16 or bf16.
 anydim_dtype ref_random_dtype(ref_random *random);
 
