@@ -14,11 +14,7 @@ if(TARGET anydim_command)
 endif()
 
 set(package ${PROJECT_BINARY_DIR}/package)
-set(config "include(CMakeFindDependencyMacro)\nfind_dependency(Threads)\n")
-if(OpenMP_C_FOUND)
-  string(APPEND config "find_dependency(OpenMP COMPONENTS C)\n")
-endif()
-file(WRITE ${package}/anydimConfig.cmake "${config}include(\${CMAKE_CURRENT_LIST_DIR}/anydimTargets.cmake)\n")
+configure_file(cmake/anydimConfig.cmake.in ${package}/anydimConfig.cmake @ONLY)
 write_basic_package_version_file(${package}/anydimConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${package}/anydimConfig.cmake ${package}/anydimConfigVersion.cmake
         DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/anydim)

@@ -2,7 +2,8 @@
 # Installs a build, moves it, and uses it in each of the ways that a user's program might.
 # usage: install.sh BUILD_FOLDER C_COMPILER
 set -euxo pipefail
-examples=$(cd "$(dirname "$0")/../../examples" && pwd)
+tests=$(cd "$(dirname "$0")" && pwd)
+examples=$tests/../../examples
 compiler=$2
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -17,6 +18,15 @@ cmake -S "$examples" -B with-cmake -DCMAKE_PREFIX_PATH="$PWD/prefix" -DCMAKE_C_C
 cmake --build with-cmake --target example_attention
 with-cmake/example_attention
 
+if command -v c++; then
+  cmake -S "$tests/cxx" -B from-c++ -DCMAKE_PREFIX_PATH="$PWD/prefix"
+  cmake --build from-c++
+  from-c++/on_anydim
+  from-c++/on_anydim_static
+else
+  echo "SKIPPED the C++ program: there is no c++"
+fi
+
 export PKG_CONFIG_PATH=$library_folder/pkgconfig
 read -ra flags < <(pkg-config --cflags --libs anydim)
 "$compiler" -std=c99 -Wall -Wextra -Wpedantic -Werror "$examples/decode.c" "${flags[@]}" -lm -o shared
@@ -26,15 +36,3 @@ rm "$library_folder"/libanydim.so*
 read -ra flags < <(pkg-config --static --cflags --libs anydim)
 "$compiler" "$examples/decode.c" "${flags[@]}" -o static
 ./static
-
-# The headers serve C++ too, with the same defaults.
-if command -v c++; then
-  c++ -std=c++11 -Wall -Wextra -Wpedantic -Werror -x c++ - "${flags[@]}" -o from-c++ <<'CODE'
-#include <anydim/anydim.h>
-int main() {
-  const anydim_attention_args args = ANYDIM_ATTENTION_ARGS_INIT;
-  return !(args.struct_size == sizeof args && args.window_left == -1 && args.scale != args.scale && *anydim_version());
-}
-CODE
-  ./from-c++
-fi
