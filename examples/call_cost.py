@@ -1,6 +1,5 @@
 """What it costs to call anydim from Python: a tiny call, and attention between PyTorch's own operators."""
 
-import statistics
 import timeit
 from collections.abc import Callable
 from functools import partial
@@ -31,34 +30,36 @@ def tiny_calls() -> None:
 
 def between_operators(seq: int, heads: int = 12, dim: int = 64) -> None:
     """Alone, attention runs back to back on NumPy arrays. Between, it is fed by a linear layer and feeds another."""
-    x, before, after = (
-        torch.randn(1, seq, heads * dim),
-        *(torch.nn.Linear(heads * dim, n * heads * dim) for n in (3, 1)),
-    )
+    width = heads * dim
+    x, before, after = torch.randn(1, seq, width), torch.nn.Linear(width, 3 * width), torch.nn.Linear(width, width)
 
     def project() -> torch.Tensor:
-        qkv: torch.Tensor = before(torch.nn.functional.layer_norm(x, x.shape[-1:]))
+        qkv: torch.Tensor = before(torch.nn.functional.layer_norm(x, [width]))
         return qkv.view(1, seq, 3, heads, dim).permute(2, 0, 3, 1, 4)
 
-    def layer() -> float:
+    def between(attention: Callable[..., torch.Tensor]) -> float:
         q, k, v = project()
         outputs = []
-        time = seconds(lambda: outputs.append(anydim.torch.scaled_dot_product_attention(q, k, v)))
+        time = seconds(lambda: outputs.append(attention(q, k, v)))
         after(outputs[0].transpose(1, 2).flatten(2)).add_(x)
         return time
 
     q, k, v = project().numpy()
-    alone = partial(seconds, lambda: anydim.attention(q, k, v))
-    trials: dict[str, Callable[[], float]] = {"alone": alone, "between": layer}
-    times = medians({name: partial(median_of, trial) for name, trial in trials.items()}, rounds=11)
+    trials = {
+        "alone": partial(second_time, partial(seconds, lambda: anydim.attention(q, k, v))),
+        "ours": partial(second_time, partial(between, anydim.torch.scaled_dot_product_attention)),
+        "theirs": partial(second_time, partial(between, torch.nn.functional.scaled_dot_product_attention)),
+    }
+    alone, ours, theirs = (time * 1e3 for time in medians(trials, rounds=16384 // seq + 9).values())
     print(
-        f"  seq {seq:4}: {times['alone'] * 1e3:6.2f} ms alone, {times['between'] * 1e3:6.2f} ms between, "
-        f"{times['alone'] / times['between']:.0%} of its speed"
+        f"  seq {seq:4}: {alone:5.2f} ms alone, {ours:5.2f} between: {alone / ours:4.0%}. PyTorch's takes {theirs:5.2f}"
     )
 
 
-def median_of(trial: Callable[[], float]) -> float:
-    return statistics.median(trial() for _ in range(7))
+def second_time(trial: Callable[[], float]) -> float:
+    """The first finds the caches as its rival left them."""
+    trial()
+    return trial()
 
 
 if __name__ == "__main__":

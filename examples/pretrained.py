@@ -1,9 +1,11 @@
-"""Runs pretrained Hugging Face models on anydim: checks them against `eager`, and times a whole forward pass.
+"""Runs pretrained Hugging Face models on anydim: checks them against `eager`, and times whole forward passes.
 
 It exits with 1 if a logit is off by more than 1e-3, or if the greedy text differs.
 """
 
 import argparse
+import copy
+import inspect
 from functools import partial
 from typing import Any
 
@@ -20,6 +22,7 @@ MODELS: dict[str, Any] = {
     "HuggingFaceTB/SmolLM2-135M-Instruct": transformers.AutoModelForCausalLM,
 }
 PROMPTS = ["The capital of France is", "A matrix product is fast when the sizes of its two sides are", "Once"]
+IMPLEMENTATIONS = "anydim", "sdpa", "eager"
 TOLERANCE = 1e-3
 
 
@@ -60,7 +63,18 @@ def check(name: str, model: Any) -> bool:
     return all(verdicts)
 
 
-def time(model: Any, seq: int, rounds: int) -> None:
+def compare(model: Any, label: str, inputs: dict[str, Any], rounds: int) -> None:
+    def trial(implementation: str) -> float:
+        model.set_attn_implementation(implementation)
+        return seconds(lambda: model(**inputs[implementation]))
+
+    times = medians({name: partial(trial, name) for name in IMPLEMENTATIONS}, rounds)
+    ours = times.pop("anydim")
+    speedups = ", ".join(f"{theirs / ours:.2f}× {name}" for name, theirs in times.items())
+    print(f"  {label}: {ours * 1e3:.1f} ms end to end, {speedups}")
+
+
+def time_forward(model: Any, seq: int, rounds: int) -> None:
     inputs: dict[str, Any]
     if model.main_input_name == "pixel_values":
         label, inputs = "one image", {"pixel_values": torch.rand(1, 3, 224, 224)}
@@ -69,15 +83,17 @@ def time(model: Any, seq: int, rounds: int) -> None:
         label, inputs = f"{seq} tokens", {"input_ids": torch.randint(1000, (1, seq))}
         if model.can_generate():
             inputs["logits_to_keep"] = 1  # As when a prompt is read.
+    compare(model, label, dict.fromkeys(IMPLEMENTATIONS, inputs), rounds)
 
-    def trial(implementation: str) -> float:
-        model.set_attn_implementation(implementation)
-        return seconds(lambda: model(**inputs))
 
-    times = medians({name: partial(trial, name) for name in ("anydim", "sdpa", "eager")}, rounds)
-    ours = times.pop("anydim")
-    speedups = ", ".join(f"{theirs / ours:.2f}× {name}" for name, theirs in times.items())
-    print(f"  {label}: {ours * 1e3:.0f} ms end to end, {speedups}")
+def time_decoding(model: Any, seq: int, rounds: int) -> None:
+    """Each implementation keeps its own cache, which grows by a token in each round."""
+    prompt = torch.randint(1000, (1, min(seq, model.config.max_position_embeddings - rounds - 1)))
+    keyword = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
+    cache = transformers.DynamicCache(config=model.config)
+    model(input_ids=prompt, logits_to_keep=1, **{keyword: cache})
+    inputs = {name: {"input_ids": prompt[:, -1:], keyword: copy.deepcopy(cache)} for name in IMPLEMENTATIONS}
+    compare(model, f"a token after {prompt.numel()}", inputs, rounds)
 
 
 def main() -> int:
@@ -101,7 +117,9 @@ def main() -> int:
             if options.only != "time":
                 all_agree &= check(name, model)
             if options.only != "check":
-                time(model, options.seq, options.rounds)
+                time_forward(model, options.seq, options.rounds)
+                if model.can_generate():
+                    time_decoding(model, options.seq, 5 * options.rounds)
     return 0 if all_agree else 1
 
 

@@ -19,6 +19,11 @@ ctypes.CDLL(str(LIBRARIES / "libanydim.so.0"))  # The package then finds it by t
 
 
 @pytest.fixture
+def libraries():
+    return LIBRARIES
+
+
+@pytest.fixture
 def run_python(tmp_path):
     """Runs a script in a new interpreter, and gives what it printed."""
 

@@ -14,13 +14,15 @@ from .device import check_place
 def check(required: dict[str, Any], **optional: Any) -> None:
     """That these are dense tensors, on one device."""
     device = None
-    for name, tensor in (*required.items(), *[pair for pair in optional.items() if pair[1] is not None]):
+    for name, tensor in {**required, **optional}.items():
+        if tensor is None and name in optional:
+            continue
         if not isinstance(tensor, Tensor):
             raise TypeError(f"{name} is of type {type(tensor).__name__}, and must be a PyTorch tensor")
         if tensor.is_nested or tensor.layout != torch.strided:
             raise TypeError(f"{name} is nested or sparse, and anydim takes only dense tensors")
         # PyTorch would silently take the tangent of a custom operator's result to be 0.
-        if forward_ad.unpack_dual(tensor).tangent is not None:
+        if forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:
             raise NotImplementedError(f"{name} has a tangent, and anydim has no forward-mode derivatives")
         device = device or tensor.device
         check_place(name, tensor, device)
@@ -54,7 +56,7 @@ def dropout_seed(dropout: float, seed: int | None = None) -> Tensor | None:
 
 def attention(
     arrays: _calls.Attention, options: _calls.AttentionOptions, seed: int | None, wants_lse: bool
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, Tensor | None]:
     q, k, v, out, _, mask, kv_lengths = arrays
     if isinstance(kv_lengths, (list, tuple)):
         kv_lengths = torch.tensor(kv_lengths, dtype=None if kv_lengths else torch.int32, device=q.device)
@@ -64,6 +66,8 @@ def attention(
     if kv_lengths is not None:
         kv_lengths = _lengths(kv_lengths)
     arguments = q, k, v, mask, kv_lengths, dropout_seed(options.dropout, seed), *options
+    if out is None and not wants_lse:
+        return attention_operators.attention_without_lse(*arguments), None
     if out is None:
         results: tuple[Tensor, Tensor] = attention_operators.attention(*arguments)
         return results

@@ -8,6 +8,7 @@ from torch import Tensor
 from .. import _calls
 from .device import TorchDevice
 from .registry import Gradients, allocate_wanted, define, spread
+from .shortcut import may_skip_dispatcher
 
 # The seed is a tensor, on the CPU, so that a compiled graph can draw a new one each time that it runs.
 _INPUTS = "Tensor q, Tensor k, Tensor v, Tensor? mask, Tensor? kv_lengths, Tensor? seed"
@@ -27,17 +28,20 @@ def _read_seed(seed: Tensor | None, q: Tensor) -> int:
     return int(seed) % 2**64
 
 
-def _allocate(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
-    shape = batch, heads, queries, dim = _calls.attention_shape(q, v)
+def _allocate_out(q: Tensor, v: Tensor) -> Tensor:
+    shape = _, heads, queries, dim = _calls.attention_shape(q, v)
     # As in PyTorch, a q that is stored [B, L, H, D] gives an output that is, whose heads merge without a copy.
-    if q.stride(1) < q.stride(2):
-        out = q.new_empty_strided(shape, (queries * heads * dim, dim, heads * dim, 1))
-    else:
-        out = q.new_empty(shape)
-    return out, q.new_empty((batch, heads, queries), dtype=torch.float32)
+    _, head_stride, query_stride, _ = q.stride()
+    if head_stride < query_stride:
+        return q.new_empty_strided(shape, (queries * heads * dim, dim, heads * dim, 1))
+    return q.new_empty(*shape)
 
 
-def _attend_into(out: Tensor, lse: Tensor, *arguments: Any) -> None:
+def _allocate(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+    return _allocate_out(q, v), q.new_empty(q.shape[:3], dtype=torch.float32)
+
+
+def _attend_into(out: Tensor, lse: Tensor | None, *arguments: Any) -> None:
     q, k, v, mask, kv_lengths, seed, *options = arguments
     arrays = _calls.Attention(q, k, v, out, lse, mask, kv_lengths)
     _calls.attention(TorchDevice(q.device), arrays, options, _read_seed(seed, q))
@@ -99,3 +103,14 @@ attention_backward = define(
     _differentiate,
     _allocate_gradients,
 )
+
+
+def attention_without_lse(
+    q: Tensor, k: Tensor, v: Tensor, mask: Any, kv_lengths: Any, seed: Any, *options: Any
+) -> Tensor:
+    if may_skip_dispatcher(q, k, v, mask, kv_lengths, seed):
+        out = _allocate_out(q, v)
+        _attend_into(out, None, q, k, v, mask, kv_lengths, seed, *options)
+    else:
+        out, _ = attention(q, k, v, mask, kv_lengths, seed, *options)
+    return out

@@ -54,8 +54,7 @@ def _broadcast(q: Tensor, k: Tensor, v: Tensor, enable_gqa: bool) -> tuple[Tenso
 
 def _attend_batches(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, options: AttentionOptions) -> Tensor:
     if q.ndim == 4:
-        out: Tensor = attention_operators.attention(q, k, v, mask, None, dropout_seed(options.dropout), *options)[0]
-        return out
+        return attention_operators.attention_without_lse(q, k, v, mask, None, dropout_seed(options.dropout), *options)
     batches = q.shape[:-3]
     if mask is not None and any(size != 1 for size in mask.shape[:-3]):
         if mask.shape[:-3] != batches and mask.shape[-2] != 1 and q.shape[0] > 0:
@@ -69,13 +68,22 @@ def _attend_batches(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, option
     return out.reshape(*batches, *out.shape[1:])
 
 
+def _needs_no_reshaping(q: Tensor, k: Tensor, v: Tensor, enable_gqa: bool) -> bool:
+    if q.ndim != 4 or k.ndim != 4 or v.ndim != 4:
+        return False
+    (batch, heads, _, _), (k_batch, k_heads, _, _), (v_batch, v_heads, _, _) = q.shape, k.shape, v.shape
+    return batch == k_batch and batch == v_batch and k_heads == v_heads and (enable_gqa or heads == k_heads)
+
+
 def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, options: AttentionOptions, enable_gqa: bool) -> Tensor:
     check({"query": q, "key": k, "value": v}, attn_mask=mask)
-    kind = q.device.type
-    if kind in ("cpu", "cuda") and torch.is_autocast_enabled(kind):
+    kind = "cuda" if q.is_cuda else "cpu"
+    if torch.is_autocast_enabled(kind):
         q, k, v, mask = [_autocast(tensor, torch.get_autocast_dtype(kind)) for tensor in (q, k, v, mask)]
     if q.dtype != k.dtype or q.dtype != v.dtype:
         raise TypeError(f"query, key and value have dtypes {q.dtype}, {k.dtype} and {v.dtype}, and must share one")
+    if _needs_no_reshaping(q, k, v, enable_gqa):
+        return _attend_batches(q, k, v, mask, options)
     if min(q.ndim, k.ndim, v.ndim) < 2:
         raise ValueError(f"{_shapes(q, k, v)}, and each must end in [seq, dim]")
 

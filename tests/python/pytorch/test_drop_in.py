@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from tensors import TOLERANCES, assert_matches, normals, results_and_gradients
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.attention import SDPBackend, bias, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
@@ -106,6 +107,48 @@ def test_the_usual_call_is_one_operator_and_keeps_the_layout_of_query():
     assert ours(x.contiguous(), x, x).is_contiguous()
 
 
+def profiled(x):
+    with torch.profiler.profile() as profile:
+        out = ours(x, x, x)
+    assert "anydim::attention" in [event.name for event in profile.events()]
+    return out
+
+
+def traced(x):
+    return torch.jit.trace(lambda x: ours(x, x, x), torch.zeros_like(x), check_trace=False)(x)
+
+
+def negated(x):
+    view = torch.complex(x, -x).conj().imag
+    assert view.is_neg()
+    return ours(x, x, view)
+
+
+WAYS = {
+    "directly": lambda x: ours(x, x, x),
+    "inference_mode": torch.inference_mode()(lambda x: ours(x.clone(), x, x)),
+    "profiled": profiled,
+    "traced": traced,
+    "negated": negated,
+    "vmap": lambda x: torch.vmap(ours)(x, x, x),
+    "functionalized": lambda x: torch.func.functionalize(ours)(x, x, x),
+    "make_fx": lambda x: make_fx(lambda x: ours(x, x, x))(torch.zeros_like(x))(x),
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
+def test_only_a_call_that_nothing_watches_skips_the_dispatcher(way):
+    (x,) = normals((2, 3, 5, 8))
+    torch.testing.assert_close(way(x.detach()), ours(x, x, x).detach(), atol=0, rtol=0)
+
+
+def test_meta_tensors_give_the_shape():
+    x = torch.empty(2, 3, 5, 8, device="meta")
+    out = ours(x, x, x[..., :6])
+    assert (out.is_meta, out.shape) == (True, (2, 3, 5, 6))
+
+
 def test_a_mask_that_batches_share_is_not_copied():
     x, mask = torch.randn(2, 8, 1, 128, 2), torch.randn(2, 1, 1, 128, 128)
     with Watch() as watch:
@@ -159,7 +202,8 @@ X = torch.ones(2, 4, 3, 8)
         ([X, X, X, X], {}, ValueError, r"does not broadcast to \[2, 4, 3, 3\]"),
         ([X[0]] * 3 + [X[..., :3]], {}, ValueError, r"does not broadcast to \[4, 3, 3\]"),
         ([X, X[:, :2], X[:, :2]], {}, ValueError, "need enable_gqa=True"),
-        ([X, X[:, :3], X[:, :3]], {"enable_gqa": True}, ValueError, "must divide"),
+        ([X, X[:, :3], X[:, :3]], {"enable_gqa": True}, ValueError, "not a multiple of k's 3"),
+        ([X[0], X[0, :3], X[0, :3]], {"enable_gqa": True}, ValueError, "must divide"),
         ([X, X, X[:, :, :2]], {}, ValueError, "v has shape"),
         ([X[0, 0, 0]] * 3, {}, ValueError, r"must end in \[seq, dim\]"),
         ([torch.ones(2, 1025)] * 3, {}, ValueError, "head dim 1025"),

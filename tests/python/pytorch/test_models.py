@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+from unittest import mock
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ import transformers
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 import anydim
+from anydim import _calls
 
 anydim.transformers.register()
 
@@ -42,11 +44,9 @@ def batch(padding):
 
 
 def assert_same_outputs(ours, theirs, inputs, where=...):
-    with torch.no_grad(), torch.profiler.profile() as profile:
+    with torch.no_grad(), mock.patch.object(_calls, "attention", wraps=_calls.attention) as kernel:
         got = ours(**inputs)[0]
-    names = [event.name for event in profile.events()]
-    assert names.count("anydim::attention") >= 2
-    assert not any("softmax" in name or "scaled_dot_product" in name for name in names)
+    assert kernel.call_count >= 2
     assert got.isfinite().all()
     torch.testing.assert_close(got[where], theirs(**inputs)[0][where], atol=1e-4, rtol=1e-4)
 

@@ -1,0 +1,171 @@
+"""The way of GPU tensors to the library, on the emulator. It needs a build with ANYDIM_CUDA, so `make check` names it.
+
+PyTorch cannot use the emulator. So the operators' kernels are called directly, with stand-ins for its tensors, its
+allocator and its current stream. The emulator's addresses fault on the host, and its streams run only when waited for.
+"""
+
+import ctypes
+from types import SimpleNamespace
+
+import pytest
+import torch
+from tensors import normals
+
+from anydim import _calls
+from anydim._torch import attention_operators, device, expression_operators, norm_operators
+
+NON_BLOCKING, NOT_READY, CAPTURE_GLOBALLY = 1, 600, 0
+
+
+class Driver:
+    def __init__(self, path):
+        self.library = ctypes.CDLL(str(path))
+        self.current_stream, self.is_capturing, self.workspaces = 0, False, []
+        self.call("cuInit", 0)
+        self.call("cuCtxPushCurrent_v2", self.create("cuDevicePrimaryCtxRetain", 0))
+        self.arena = self.create("cuMemAlloc_v2", 2**24)  # As PyTorch's allocator, it asks no driver in a capture.
+
+    def status(self, name, *arguments):
+        return getattr(self.library, name)(*(ctypes.c_uint64(a) if isinstance(a, int) else a for a in arguments))
+
+    def call(self, name, *arguments):
+        assert self.status(name, *arguments) == 0, name
+
+    def create(self, name, *arguments):
+        handle = ctypes.c_uint64()
+        self.call(name, ctypes.byref(handle), *arguments)
+        return handle.value
+
+    def allocate(self, size_bytes):
+        address, self.arena = self.arena, self.arena + (size_bytes // 512 + 1) * 512
+        return address
+
+    def copy(self, to, source, size_bytes):
+        """On the default stream, which does not wait for the others."""
+        self.call("cuMemcpyAsync", to, source, size_bytes, 0)
+
+
+class CardTensor:
+    """As much of a tensor on a GPU as the kernels use. `twin`, on the host, has its layout."""
+
+    device, is_cuda = torch.device("cuda:0"), True
+
+    def __init__(self, driver, twin):
+        self.driver, self.twin, self.address = driver, twin, driver.allocate(twin.nbytes)
+        self.shape, self.ndim, self.dtype, self.stride = twin.shape, twin.ndim, twin.dtype, twin.stride
+
+    def data_ptr(self):
+        return self.address
+
+    def new_empty(self, *shape, **keywords):
+        return CardTensor(self.driver, self.twin.new_empty(*shape, **keywords))
+
+    def new_empty_strided(self, shape, strides):
+        return CardTensor(self.driver, self.twin.new_empty_strided(shape, strides))
+
+    def cpu(self):
+        self.driver.copy(self.twin.data_ptr(), self.address, self.twin.nbytes)
+        return self.twin
+
+
+@pytest.fixture
+def driver(libraries, monkeypatch):
+    driver = Driver(libraries.parent / "emulator/libcuda.so.1")
+    empty, empty_like = torch.empty, torch.empty_like
+
+    def allocate(*shape, device=None, **keywords):
+        twin = empty(*shape, **keywords)
+        if device != CardTensor.device:
+            return twin
+        driver.workspaces.append(CardTensor(driver, twin))
+        return driver.workspaces[-1]
+
+    def allocate_like(x):
+        return CardTensor(driver, empty_like(x.twin)) if isinstance(x, CardTensor) else empty_like(x)
+
+    monkeypatch.setattr(torch, "empty", allocate)
+    monkeypatch.setattr(torch, "empty_like", allocate_like)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=driver.current_stream))
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: driver.is_capturing)
+    return driver
+
+
+def on_host():
+    q, *rest = (x.detach() for x in normals((2, 5, 4, 19), (2, 2, 40, 19), (2, 2, 40, 7), (5, 40), (19,)))
+    return q.transpose(1, 2), *rest
+
+
+def upload(driver, tensors):
+    copies = [CardTensor(driver, x.clone()) for x in tensors]
+    for copy in copies:
+        driver.copy(copy.address, copy.twin.data_ptr(), copy.twin.nbytes)
+    return copies
+
+
+def every_kernel(q, k, v, mask, weight, dropout=0.0):
+    options = _calls.AttentionOptions(causal=True, align=2, dropout=dropout)
+    arguments = q, k, v, mask, None, torch.tensor(7) if dropout else None, *options
+    out, lse = attention_operators._attend(*arguments)
+    return [
+        out,
+        lse,
+        *attention_operators._differentiate([True] * 4, out, out, lse, *arguments),
+        expression_operators._multiply(mask, v),
+        expression_operators._evaluate("relu(mask @ k) @ weight", [mask, k, weight], torch.float32),
+        norm_operators._normalize(q, weight, None, "layer_norm", 1e-5),
+        *norm_operators._differentiate([True, True, False], k, k, weight, None, "rms_norm", 1e-6),
+    ]
+
+
+def assert_as_on_the_cpu(results, **options):
+    torch.testing.assert_close([x.cpu() for x in results], every_kernel(*on_host(), **options), atol=1e-4, rtol=1e-4)
+
+
+def test_stream_0_is_the_default_stream(driver):
+    assert_as_on_the_cpu(every_kernel(*upload(driver, on_host()), dropout=0.25), dropout=0.25)
+
+
+def test_work_is_queued_on_the_current_stream(driver):
+    inputs = upload(driver, on_host())
+    for _ in range(2):
+        driver.current_stream = driver.create("cuStreamCreate", NON_BLOCKING)
+        results = every_kernel(*inputs)
+        assert driver.status("cuStreamQuery", driver.current_stream) == NOT_READY
+        driver.call("cuStreamSynchronize", driver.current_stream)
+        assert_as_on_the_cpu(results)
+
+
+def test_a_graph_holds_the_calls_since_their_workspace_is_from_pytorch(driver):
+    inputs = upload(driver, on_host())
+    stream = driver.current_stream = driver.create("cuStreamCreate", NON_BLOCKING)
+    driver.call("cuStreamBeginCapture_v2", stream, CAPTURE_GLOBALLY)
+    driver.is_capturing = True
+    with pytest.raises(NotImplementedError, match="a CUDA graph cannot hold dropout"):
+        every_kernel(*inputs, dropout=0.25)
+    results = every_kernel(*inputs)
+    graph = ctypes.c_uint64()
+    driver.call("cuStreamEndCapture", stream, ctypes.byref(graph))
+    driver.call("cuGraphLaunch", driver.create("cuGraphInstantiateWithFlags", graph, 0), stream)
+    driver.call("cuStreamSynchronize", stream)
+    assert driver.workspaces
+    assert_as_on_the_cpu(results)
+
+
+def test_a_tensor_on_the_host_never_reaches_the_card(driver):
+    q, k, v, _, weight = upload(driver, on_host())
+    with pytest.raises(ValueError, match="mask is on cpu, and the call's first tensor is on cuda:0"):
+        every_kernel(q, k, v, on_host()[3], weight)
+
+
+def test_the_index_of_the_device_is_passed_on(driver, monkeypatch):
+    monkeypatch.setattr(CardTensor, "device", torch.device("cuda:3"))
+    with pytest.raises(RuntimeError, match="cuda:3: the NVIDIA driver sees"):
+        every_kernel(*upload(driver, on_host()))
+
+
+def test_under_rocm_cuda_means_hip(driver, monkeypatch):
+    opened, context_on = set(), device.context_on
+    monkeypatch.setattr(torch.version, "hip", "7.0")
+    monkeypatch.setattr(device, "context_on", lambda name: opened.add(name) or context_on("cuda:0"))
+    every_kernel(*upload(driver, on_host()))
+    assert opened == {"hip:0"}
