@@ -62,7 +62,7 @@ INLINE void multiply_tile(const strip *s, tile_shape shape, int64_t panel) {
   if (shape.is_common) {
     const int64_t first = panel * s->next_runs_per_tile;
     const int64_t runs = shape.first_row > 0 ? 0 : min_i64(s->next_runs - first, s->next_runs_per_tile);
-    for (int64_t wanted = first * s->next_a.stride_bytes; left >= LINE_FLOATS; left -= LINE_FLOATS) {
+    for (int64_t wanted = first * s->next_a.stride_bytes; runs > 0 && left >= LINE_FLOATS; left -= LINE_FLOATS) {
       for (int64_t i = 0; i < runs; i++) prefetch_l2(s->next_a.data, wanted + i * s->next_a.stride_bytes);
       wanted += LINE_FLOATS * s->next_a.step_bytes;
       // Only in part: given the steps one after another, gcc reorders them and runs out of registers.
@@ -72,6 +72,8 @@ INLINE void multiply_tile(const strip *s, tile_shape shape, int64_t panel) {
       a.data += LINE_FLOATS;
       b.data += LINE_FLOATS * TILE_COLUMNS;
     }
+#pragma GCC unroll 4
+    for (; left > 0; left--, a.data++, b.data += TILE_COLUMNS) add_outer_product(sums, shape, a, b);
   }
   for (; left > 0; left--, a.data++, b.data += TILE_COLUMNS) add_outer_product(sums, shape, a, b);
   store_tile(s, sums, shape, column);
@@ -150,6 +152,8 @@ static void multiply_dot_columns(const strip *s, int64_t rows, int64_t first) {
 }
 
 void multiply_strip(const strip *s, int64_t rows) {
+  // Each run may lie in a page that the TLB lacks, and the core stalls once for all the walks that it starts together.
+  for (int64_t i = 0; i < s->next_runs; i++) prefetch_l2(s->next_a.data, i * s->next_a.stride_bytes);
   const int64_t dots = dot_column_count(s->columns, s->depth);
   const bool is_ragged = (s->columns - dots) % VEC_LANES != 0;
   const int64_t whole = is_ragged ? round_down(s->columns, TILE_COLUMNS) : s->columns - dots;

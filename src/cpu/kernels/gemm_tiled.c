@@ -112,7 +112,8 @@ static void multiply_step(const step *at) {
              .alpha = plan->problem->alpha,
              .beta = 1};
   if (at->first_k == 0) s.beta = plan->tiles_write_d ? plan->problem->beta : 0;
-  const int64_t tiles = max_i64(block->columns / TILE_COLUMNS, 1);
+  // A tile that fetches ahead is a little slower, so only a strip's first quarter do.
+  const int64_t tiles = max_i64(block->columns / TILE_COLUMNS / 4, 1);
   s.next_runs_per_tile = divide_up(plan->a.column_stride == 1 ? TILE_ROWS : LINE_FLOATS, tiles);
 
   if (at->depth > 0) load_b(at);
