@@ -1,113 +1,88 @@
-# Compiles GPU kernels and embeds them. Sets ANYDIM_CUDA_FOUND, and then ANYDIM_CUDA_ROOT.
-# Only device code goes through nvcc, so CMake's CUDA language and the CUDA runtime are not needed.
-set(ANYDIM_CUDA OFF CACHE STRING "The NVIDIA back end: OFF, AUTO (if there is an nvcc) or ON")
-set_property(CACHE ANYDIM_CUDA PROPERTY STRINGS OFF AUTO ON)
-set(ANYDIM_CUDA_ARCHITECTURES "80;90" CACHE STRING "Cards to compile for. With none, only the emulator runs the build")
-set(ANYDIM_NVCC_FLAGS "" CACHE STRING "Further flags for nvcc, such as -lineinfo or -ccbin=g++-12")
-
-# Sets `reason` to why the back end cannot be built, or else ANYDIM_CUDA_VERSION and ANYDIM_CUDA_ROOT.
-function(anydim_find_nvcc reason)
-  find_program(ANYDIM_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES bin)
-  if(NOT ANYDIM_NVCC)
-    set(${reason} "there is no nvcc on PATH or in CUDA_HOME" PARENT_SCOPE)
-    return()
-  endif()
-  execute_process(COMMAND ${ANYDIM_NVCC} --version OUTPUT_VARIABLE text)
-  if(NOT text MATCHES "release ([0-9]+)\\.([0-9]+)" OR CMAKE_MATCH_1 LESS 12)
-    set(${reason} "${ANYDIM_NVCC} is not of CUDA 12 or later" PARENT_SCOPE)
-    return()
-  endif()
-  math(EXPR version "1000 * ${CMAKE_MATCH_1} + 10 * ${CMAKE_MATCH_2}")
-  get_filename_component(nvcc ${ANYDIM_NVCC} REALPATH)
-  get_filename_component(root ${nvcc}/../.. ABSOLUTE)
-  set(ANYDIM_CUDA_VERSION ${version} PARENT_SCOPE)
-  set(ANYDIM_CUDA_ROOT ${root} PARENT_SCOPE)
-endfunction()
-
+# Compiles GPU kernels and embeds them. Only device code goes through a vendor's compiler, so neither CMake's CUDA and
+# HIP languages nor the vendors' runtimes are needed.
 cmake_policy(VERSION 3.18...3.21) # From 3.20, a DEPFILE may hold absolute paths.
-set(ANYDIM_CUDA_FOUND FALSE)
-set(ANYDIM_CUDA_VERSION 0)
-if(ANYDIM_CUDA)
-  set(reason "")
-  anydim_find_nvcc(reason)
-  string(TOUPPER ${ANYDIM_CUDA} wanted)
-  if(NOT reason)
-    set(ANYDIM_CUDA_FOUND TRUE)
-  elseif(wanted STREQUAL AUTO)
-    message(NOTICE "Building without the NVIDIA back end: ${reason}")
-  else()
-    message(FATAL_ERROR "ANYDIM_CUDA is ${ANYDIM_CUDA}, but ${reason}")
-  endif()
-endif()
 
-# Gives the architectures, oldest first, and nvcc's flags. The kernels are the same on every card, so they become PTX
-# once, for the oldest. Each card's machine code is made from that, and it is embedded too, for later cards.
-function(anydim_nvcc_flags architectures_variable flags_variable)
-  string(REGEX REPLACE "[ ,]+" ";" architectures "${ANYDIM_CUDA_ARCHITECTURES}")
-  foreach(architecture IN LISTS architectures)
-    if(NOT architecture MATCHES "^[0-9]+$" OR architecture LESS 80)
-      message(FATAL_ERROR "ANYDIM_CUDA_ARCHITECTURES has '${architecture}', and takes numbers from 80 up, as in 80;90")
-    endif()
-  endforeach()
-  list(SORT architectures COMPARE NATURAL)
-  # As on the CPU, the source says where a multiply and an add are fused, so the emulator rounds as a card does.
-  set(flags -std=c++17 --fmad=false -Xptxas=-v -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/src)
-  if(architectures)
-    list(GET architectures 0 oldest)
-    list(TRANSFORM architectures PREPEND sm_)
-    list(JOIN architectures "," cards)
-    list(APPEND flags -arch=compute_${oldest} -code=${cards},compute_${oldest})
+# Sets ANYDIM_<vendor>_FOUND, given the option ANYDIM_<vendor> and the `reason`, if any, why it cannot be built.
+function(anydim_settle_back_end vendor maker reason)
+  string(TOUPPER ${ANYDIM_${vendor}} wanted)
+  if(NOT reason)
+    set(ANYDIM_${vendor}_FOUND TRUE PARENT_SCOPE)
+  elseif(wanted STREQUAL AUTO)
+    message(NOTICE "Building without the ${maker} back end: ${reason}")
+  else()
+    message(FATAL_ERROR "ANYDIM_${vendor} is ${ANYDIM_${vendor}}, but ${reason}")
   endif()
-  if(ANYDIM_WERROR)
-    list(APPEND flags --Werror=all-warnings)
-  endif()
-  separate_arguments(further UNIX_COMMAND "${ANYDIM_NVCC_FLAGS}")
-  set(${architectures_variable} "${architectures}" PARENT_SCOPE)
-  set(${flags_variable} ${flags} ${further} PARENT_SCOPE)
 endfunction()
 
-# anydim_embed_gpu_kernels(<name> <source variable> <file.cu>...)
-# Gives a C source that defines `const ad_gpu_code <name>`, which is empty in a build without CUDA. Each file leaves
-# gpu/FILE.fatbin and gpu/FILE.ptxas (its registers and spills) in the build folder, and joins the emulator.
-function(anydim_embed_gpu_kernels name source_variable)
-  set(folder ${PROJECT_BINARY_DIR}/gpu)
-  foreach(variable architectures kernel_files fatbins IMAGES ROWS)
+# anydim_compile_gpu_image(<image> <file.cu> COMMAND <command>... [BYPRODUCTS <file>...])
+function(anydim_compile_gpu_image image source)
+  cmake_parse_arguments(PARSE_ARGV 2 given "" "" "COMMAND;BYPRODUCTS")
+  get_filename_component(name ${image} NAME)
+  file(RELATIVE_PATH target ${CMAKE_CURRENT_BINARY_DIR} ${image}) # -MT does not escape a space in the full path.
+  if(CMAKE_VERSION VERSION_LESS 3.21)
+    file(GLOB_RECURSE headers ${PROJECT_SOURCE_DIR}/include/*.h ${PROJECT_SOURCE_DIR}/src/*.h)
+  else()
+    set(headers DEPFILE ${image}.d)
+  endif()
+  add_custom_command(
+    OUTPUT ${image} ${given_BYPRODUCTS}
+    COMMAND ${given_COMMAND} -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/src -MD -MF ${image}.d -MT ${target}
+            ${source} -o ${image}
+    DEPENDS ${source} ${headers}
+    COMMENT "Compiling ${name}" VERBATIM)
+endfunction()
+
+include(${CMAKE_CURRENT_LIST_DIR}/Cuda.cmake)
+include(${CMAKE_CURRENT_LIST_DIR}/Hip.cmake)
+
+# Appends to `sources` a C file that defines `const ad_gpu_code <name>`, and the images that it embeds. A vendor has a
+# function that lists its architectures, and one that compiles a file into gpu/FILE.* or gpu/FILE.ARCHITECTURE.*.
+function(anydim_embed_for_vendor vendor name)
+  foreach(variable architectures kernel_files all_images IMAGES ROWS)
     set(${variable} "")
   endforeach()
-  if(ANYDIM_CUDA_FOUND)
-    anydim_nvcc_flags(architectures flags)
+  set(VERSION 0)
+  if(ANYDIM_${vendor}_FOUND)
+    cmake_language(CALL anydim_list_${vendor}_architectures)
     set(kernel_files ${ARGN})
+    set(VERSION ${ANYDIM_${vendor}_VERSION})
   endif()
 
   foreach(source IN LISTS kernel_files)
-    get_filename_component(source ${source} ABSOLUTE)
     get_filename_component(file ${source} NAME_WE)
-    set_property(GLOBAL APPEND PROPERTY ANYDIM_GPU_KERNELS ${source})
     if(NOT architectures)
-      string(APPEND ROWS "{\"${file}\", \"${file}\"}, ")
+      string(APPEND ROWS "{\"${file}\", NULL, \"${file}\"}, ")
       continue()
     endif()
-    set(fatbin ${folder}/${file}.fatbin)
-    file(RELATIVE_PATH target ${CMAKE_CURRENT_BINARY_DIR} ${fatbin}) # nvcc would not escape a space in the full path.
-    if(CMAKE_VERSION VERSION_LESS 3.21)
-      file(GLOB_RECURSE headers ${PROJECT_SOURCE_DIR}/include/*.h ${PROJECT_SOURCE_DIR}/src/*.h)
-    else()
-      set(headers DEPFILE ${fatbin}.d)
-    endif()
-    add_custom_command(
-      OUTPUT ${fatbin} ${folder}/${file}.ptxas
-      COMMAND ${PROJECT_SOURCE_DIR}/cmake/keep-report ${folder}/${file}.ptxas
-              ${ANYDIM_NVCC} ${flags} -MD -MF ${fatbin}.d -MT ${target} -fatbin ${source} -o ${fatbin}
-      DEPENDS ${source} ${headers}
-      COMMENT "Compiling ${file}.cu" VERBATIM)
-    list(APPEND fatbins ${fatbin})
-    string(APPEND IMAGES "EMBED(${name}_${file}, \"${fatbin}\");\n")
-    string(APPEND ROWS "{\"${file}\", ${name}_${file}}, ")
+    cmake_language(CALL anydim_compile_for_${vendor} ${source} ${PROJECT_BINARY_DIR}/gpu/${file})
+    list(APPEND all_images ${images})
+    foreach(image IN LISTS images)
+      get_filename_component(stem ${image} NAME_WLE)
+      string(MAKE_C_IDENTIFIER ${name}_${stem} symbol)
+      set(architecture NULL)
+      if(stem MATCHES "\\.(.+)")
+        set(architecture \"${CMAKE_MATCH_1}\")
+      endif()
+      string(APPEND IMAGES "EMBED(${symbol}, \"${image}\");\n")
+      string(APPEND ROWS "{\"${file}\", ${architecture}, ${symbol}}, ")
+    endforeach()
   endforeach()
 
   list(TRANSFORM architectures REPLACE "(.+)" "\"\\1\", ")
   list(JOIN architectures "" ARCHITECTURES)
-  configure_file(${PROJECT_SOURCE_DIR}/cmake/gpu_code.c.in ${folder}/${name}.c @ONLY)
-  set_source_files_properties(${folder}/${name}.c PROPERTIES OBJECT_DEPENDS "${fatbins}")
-  set(${source_variable} ${folder}/${name}.c ${fatbins} PARENT_SCOPE)
+  set(code ${PROJECT_BINARY_DIR}/gpu/${name}.c)
+  configure_file(${PROJECT_SOURCE_DIR}/cmake/gpu_code.c.in ${code} @ONLY)
+  set_source_files_properties(${code} PROPERTIES OBJECT_DEPENDS "${all_images}")
+  set(sources ${sources} ${code} ${all_images} PARENT_SCOPE)
+endfunction()
+
+# anydim_embed_gpu_kernels(<prefix> <sources variable> <absolute file.cu>...)
+# Gives sources that define <prefix>_cuda_code and <prefix>_hip_code, each empty in a build without that vendor. The
+# files join the emulator too.
+function(anydim_embed_gpu_kernels prefix sources_variable)
+  set_property(GLOBAL APPEND PROPERTY ANYDIM_GPU_KERNELS ${ARGN})
+  set(sources "")
+  anydim_embed_for_vendor(CUDA ${prefix}_cuda_code ${ARGN})
+  anydim_embed_for_vendor(HIP ${prefix}_hip_code ${ARGN})
+  set(${sources_variable} ${sources} PARENT_SCOPE)
 endfunction()

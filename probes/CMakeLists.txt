@@ -1,8 +1,8 @@
 # Loops that find what the machine can do at best. Of src/ they use only the vector and tile vocabularies, and the
 # launching of GPU kernels.
 anydim_compile_per_isa(anydim_probe_loops loop_objects loops.c)
-anydim_embed_gpu_kernels(probe_cuda_code cuda_code probes.cu)
-add_library(anydim_probes STATIC probes.c gpu_probes.c ${loop_objects} ${cuda_code})
+anydim_embed_gpu_kernels(probe gpu_code ${CMAKE_CURRENT_SOURCE_DIR}/probes.cu)
+add_library(anydim_probes STATIC probes.c gpu_probes.c ${loop_objects} ${gpu_code})
 target_include_directories(anydim_probes PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}/include)
 target_link_libraries(anydim_probes PUBLIC anydim PRIVATE anydim_gpu_launcher)
 if(OpenMP_C_FOUND)

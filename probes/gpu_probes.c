@@ -2,7 +2,7 @@
 #include "probes/gpu_probes.h"
 
 #include "base/status.h"
-#include "gpu/gpu.h"
+#include "gpu/driver.h"
 #include "gpu_kernels.h"
 
 #include <stdarg.h>
@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-extern const ad_gpu_code probe_cuda_code;
+extern const ad_gpu_code probe_cuda_code, probe_hip_code;
 
 struct gpu_probes {
   anydim_context *context;
@@ -35,10 +35,11 @@ static anydim_status start(gpu_probes *probes) {
   anydim_status status = anydim_context_query(probes->context, &info);
   if (status == ANYDIM_OK) status = anydim_allocate(probes->context, sizeof(float), &probes->sink);
   if (status != ANYDIM_OK) return fail(status, "%s", anydim_last_error());
-  if (strncmp(info.device, "cuda:", strlen("cuda:")) != 0)
-    return fail(ANYDIM_UNSUPPORTED, "there are no probes for %s", info.device);
-  const int index = (int)strtol(info.device + strlen("cuda:"), NULL, 10);
-  TRY(ad_gpu_open(&ad_cuda_driver, index, &probe_cuda_code, &probes->gpu));
+  const char *colon = strchr(info.device, ':');
+  if (!colon) return fail(ANYDIM_UNSUPPORTED, "%s is no GPU", info.device);
+  const bool is_hip = strncmp(info.device, ad_hip_driver.name, strlen(ad_hip_driver.name)) == 0;
+  TRY(ad_gpu_open(is_hip ? &ad_hip_driver : &ad_cuda_driver, (int)strtol(colon + 1, NULL, 10),
+                  is_hip ? &probe_hip_code : &probe_cuda_code, &probes->gpu));
   ad_gpu_set_stream(probes->gpu, info.stream);
   return ANYDIM_OK;
 }

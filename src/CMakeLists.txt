@@ -2,9 +2,9 @@ file(GLOB sources CONFIGURE_DEPENDS api/*.c base/*.c cpu/*.c expr/*.c gpu/*.c)
 file(GLOB kernel_sources CONFIGURE_DEPENDS cpu/kernels/*.c)
 anydim_compile_per_isa(anydim_kernels kernel_objects ${kernel_sources})
 file(GLOB gpu_kernel_sources CONFIGURE_DEPENDS gpu/kernels/*.cu)
-anydim_embed_gpu_kernels(ad_cuda_code cuda_code ${gpu_kernel_sources})
+anydim_embed_gpu_kernels(ad gpu_code ${gpu_kernel_sources})
 
-add_library(anydim_objects OBJECT ${sources} ${cuda_code})
+add_library(anydim_objects OBJECT ${sources} ${gpu_code})
 target_include_directories(anydim_objects PRIVATE ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
 set(dependencies m Threads::Threads ${CMAKE_DL_LIBS})
 if(OpenMP_C_FOUND)
@@ -24,7 +24,7 @@ foreach(library anydim anydim_static)
 endforeach()
 
 # Opening a GPU and launching on it, for the probes, which have kernels of their own. They supply ad_set_error.
-add_library(anydim_gpu_launcher OBJECT EXCLUDE_FROM_ALL gpu/cuda.c gpu/device.c gpu/launch.c)
+add_library(anydim_gpu_launcher OBJECT EXCLUDE_FROM_ALL gpu/cuda.c gpu/device.c gpu/driver.c gpu/hip.c gpu/launch.c)
 target_include_directories(anydim_gpu_launcher PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(anydim_gpu_launcher PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 

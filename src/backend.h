@@ -50,8 +50,9 @@ typedef struct {
 } ad_kernel;
 
 typedef struct {
-  const char *name; ///< The device's name, without its index.
-  /// Fills in the context's description of the device. `options` has its defaults in place.
+  const char *name;
+  /// Fills in the context's description of the device, whose `device` is so far a name without an index. `options` has
+  /// its defaults in place.
   anydim_status (*open)(anydim_context *context, int index, const anydim_context_options *options);
   anydim_status (*set_stream)(anydim_context *context, void *stream);
   anydim_status (*allocate)(anydim_context *context, size_t bytes, void **data);
@@ -72,7 +73,7 @@ typedef struct {
   anydim_status (*release_workspace)(anydim_context *context);
 } ad_backend;
 
-extern const ad_backend ad_cpu_backend, ad_cuda_backend;
+extern const ad_backend ad_cpu_backend, ad_gpu_backend;
 
 typedef struct {
   void *data;

@@ -58,7 +58,7 @@ foreach(source IN LISTS sources)
 endforeach()
 
 # The emulator is written for x86-64 with AVX2.
-if(ANYDIM_CUDA_FOUND AND avx2 IN_LIST ANYDIM_ISAS)
+if((ANYDIM_CUDA_FOUND OR ANYDIM_HIP_FOUND) AND avx2 IN_LIST ANYDIM_ISAS)
   add_subdirectory(emulator)
 else()
   file(REMOVE_RECURSE ${PROJECT_BINARY_DIR}/emulator) # The lab's tests would take a stale one for this build's.

@@ -87,6 +87,13 @@ static void large_halves(const anydim_attention_args *args) {
 
 static void subnormal_values(const anydim_attention_args *args) { ref_fill_normal(&args->v, 1, 0, 0x1p-17); }
 
+// The first key draws most of the attention. Each other weight is subnormal as an f16, and together they are not small.
+static void first_key_is_a_sink(const anydim_attention_args *args) {
+  ref_fill(&args->mask, 0);
+  ref_set(&args->mask, 0, 0, 11);
+  ref_fill_normal(&args->v, 1, 4, 1);
+}
+
 // clang-format off
 static const attention_case rows[] = {
   // Shapes.
@@ -143,6 +150,8 @@ static const attention_case rows[] = {
   {"f16_products_do_not_overflow", .dtype = F16, .head_dim = 16, .scale = SCALE(0x1p-22f), .prepare = large_halves,
    .grad_dtype = F32},
   {"f16_subnormals_are_kept", .dtype = F16, .out_dtype = F32, .grad_dtype = F32, .prepare = subnormal_values},
+  {"f16_weights_beside_a_sink_are_kept", .seq = 1, .heads = 1, .kv_seq = 2000, .dtype = F16, .mask = F32,
+   .mask_axes = "k", .prepare = first_key_is_a_sink, .gradients = FORWARD_ONLY},
   {"long_f16_sum_is_exact", .heads = 1, .seq = 17, .kv_seq = 32768, .head_dim = 1, .dtype = F16,
    .prepare = uniform_weights_on_fours, .exact = true, .gradients = FORWARD_ONLY},
   {"decode_long_f16_sum_is_exact", .heads = 1, .seq = 1, .kv_seq = 32768, .head_dim = 2, .dtype = F16,

@@ -32,9 +32,10 @@ ANYDIM_API void anydim_context_destroy(anydim_context *context);
 typedef struct anydim_context_info {
   size_t struct_size;
   const char *device; ///< As anydim_context_create takes it.
-  const char *isa;    ///< On a GPU, its architecture, such as "sm_80".
+  const char *isa;    ///< On a GPU, its architecture, such as "sm_80" or "gfx942".
   int64_t threads;
-  /// The data caches that block sizes follow, as one core sees them. A GPU has only l2_bytes.
+  /// The data caches that block sizes follow, as one core sees them. A GPU has l2_bytes, and as l3_bytes the largest
+  /// Infinity Cache of its architecture.
   int64_t l1_bytes, l2_bytes, l3_bytes;
   size_t workspace_bytes; ///< The workspace that the context has allocated for itself so far.
 
@@ -42,7 +43,7 @@ typedef struct anydim_context_info {
   const char *name;       ///< Such as "NVIDIA A100-SXM4-80GB".
   const char *pci_bus_id; ///< Such as "0000:07:00.0", by which monitoring tools know the card.
   void *stream;           ///< The stream that calls now go to, the context's own or a lent one.
-  int64_t driver_version; ///< 1000 * major + 10 * minor: 12040 for a driver of CUDA 12.4.
+  int64_t driver_version; ///< 1000 * major + 10 * minor: 12040 for CUDA 12.4, and 6030 for ROCm 6.3.
   int64_t multiprocessors;
   int64_t memory_bytes;
   int64_t emulated; ///< 1 when the driver is the tests' stand-in, whose times mean nothing.
@@ -70,8 +71,9 @@ ANYDIM_API anydim_status anydim_context_set_parallel_for(anydim_context *context
 /// The device's default stream, which the vendors' APIs and PyTorch give as 0.
 #define ANYDIM_DEFAULT_STREAM ((void *)1)
 
-/// Lends the context a GPU stream (a CUstream or cudaStream_t) for later calls; NULL goes back to its own. A CPU takes
-/// only NULL. Ordering tensors' uses between streams is up to the caller, but the context's own workspace is safe.
+/// Lends the context a GPU stream (a CUstream, cudaStream_t or hipStream_t) for later calls; NULL goes back to its own.
+/// A CPU takes only NULL. Ordering tensors' uses between streams is up to the caller, but the context's own workspace
+/// is safe.
 ANYDIM_API anydim_status anydim_context_set_stream(anydim_context *context, void *stream);
 
 /// Lends the context scratch memory on its device, of any alignment and content. Calls then allocate none, and one that

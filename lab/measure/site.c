@@ -12,13 +12,13 @@ static void read_facts(site *self, const anydim_context *context) {
   anydim_context_info info = ANYDIM_CONTEXT_INFO_INIT;
   anydim_context_query(context, &info);
   snprintf(self->isa, sizeof self->isa, "%s", info.isa);
-  self->last_cache_bytes = (double)(self->is_gpu ? info.l2_bytes : info.l3_bytes + info.threads * info.l2_bytes);
+  self->last_cache_bytes = (double)(info.l3_bytes + (self->is_gpu ? 1 : info.threads) * info.l2_bytes);
   if (!self->is_gpu) return;
   json_t *driver = json_sprintf("%d.%d", (int)info.driver_version / 1000, (int)info.driver_version % 1000 / 10);
-  self->description =
-      json_pack("{so? ss so sI sI sI sb}", "name", json_string(info.name), "architecture", info.isa, "driver", driver,
-                "multiprocessors", (json_int_t)info.multiprocessors, "l2_bytes", (json_int_t)info.l2_bytes,
-                "memory_bytes", (json_int_t)info.memory_bytes, "emulated", info.emulated != 0);
+  self->description = json_pack("{so? ss so sI sI sI sI sb}", "name", json_string(info.name), "architecture", info.isa,
+                                "driver", driver, "multiprocessors", (json_int_t)info.multiprocessors, "l2_bytes",
+                                (json_int_t)info.l2_bytes, "l3_bytes", (json_int_t)info.l3_bytes, "memory_bytes",
+                                (json_int_t)info.memory_bytes, "emulated", info.emulated != 0);
   self->is_emulated = info.emulated;
   self->memory_bytes = (double)info.memory_bytes;
   self->monitor = monitor_open(info.pci_bus_id);

@@ -71,10 +71,21 @@ static json_t *describe_cpu(const anydim_context_info *info) {
 // The variables that are set, of those that move threads or pick a library's kernels.
 static json_t *describe_variables(void) {
   static const char *const names[] = {
-      "ANYDIM_ISA",          "OMP_NUM_THREADS",    "OMP_PROC_BIND",           "OMP_PLACES",
-      "OMP_WAIT_POLICY",     "MKL_NUM_THREADS",    "MKL_ENABLE_INSTRUCTIONS", "OPENBLAS_NUM_THREADS",
-      "OPENBLAS_CORETYPE",   "ONEDNN_MAX_CPU_ISA", "ATEN_CPU_CAPABILITY",     "CUDA_VISIBLE_DEVICES",
+      "ANYDIM_ISA",
+      "OMP_NUM_THREADS",
+      "OMP_PROC_BIND",
+      "OMP_PLACES",
+      "OMP_WAIT_POLICY",
+      "MKL_NUM_THREADS",
+      "MKL_ENABLE_INSTRUCTIONS",
+      "OPENBLAS_NUM_THREADS",
+      "OPENBLAS_CORETYPE",
+      "ONEDNN_MAX_CPU_ISA",
+      "ATEN_CPU_CAPABILITY",
+      "CUDA_VISIBLE_DEVICES",
       "HIP_VISIBLE_DEVICES",
+      "ROCR_VISIBLE_DEVICES",
+      "HSA_OVERRIDE_GFX_VERSION",
   };
   json_t *variables = json_object();
   for (size_t i = 0; i < COUNT_OF(names); i++) {

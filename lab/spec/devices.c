@@ -18,16 +18,31 @@ static void add_once(json_t *devices, const char *name) {
   if (!array_holds(devices, name)) json_array_append_new(devices, json_string(name));
 }
 
+static bool opens(const char *name) {
+  anydim_context *context;
+  const bool opened = anydim_context_create(name, NULL, &context) == ANYDIM_OK;
+  anydim_context_destroy(context);
+  return opened;
+}
+
 static void add_gpus(json_t *devices, size_t most) {
   for (size_t vendor = 0; vendor < COUNT_OF(VENDORS); vendor++)
     for (int index = 0; index < MAX_GPUS && most > 0; index++, most--) {
       char name[NAME_BYTES];
       snprintf(name, sizeof name, "%s:%d", VENDORS[vendor], index);
-      anydim_context *context;
-      if (anydim_context_create(name, NULL, &context) != ANYDIM_OK) break;
-      anydim_context_destroy(context);
+      if (!opens(name)) break;
       add_once(devices, name);
     }
+}
+
+// PyTorch calls AMD's cards "cuda" too, and so do the specs and the habits of its users.
+static const char *vendor_meant_by(const char *vendor) {
+  static const char *cuda_means;
+  if (strcmp(vendor, "cuda") != 0) return vendor;
+  if (cuda_means) return cuda_means;
+  const bool has_only_amd = opens("hip") && !opens("cuda");
+  if (has_only_amd) warning("the only GPUs that anydim can use here are AMD's, so the device cuda is taken as hip");
+  return cuda_means = has_only_amd ? "hip" : "cuda";
 }
 
 // "cuda" is "cuda:0", so that one device has one name in the records.
@@ -37,6 +52,7 @@ static bool add_gpu(json_t *devices, const char *name) {
       char known[NAME_BYTES];
       snprintf(known, sizeof known, "%s:%d", VENDORS[vendor], index);
       if (strcasecmp(name, known) != 0 && strcasecmp(name, VENDORS[vendor]) != 0) continue;
+      snprintf(known, sizeof known, "%s:%d", vendor_meant_by(VENDORS[vendor]), index);
       add_once(devices, known);
       return true;
     }

@@ -5,7 +5,8 @@
 #include <jansson.h>
 #include <stdbool.h>
 
-// Adds "cpu", "cuda[:N]" or "hip[:N]" to an array, unless it is there. "all" adds the CPU and each GPU.
+// Adds "cpu", "cuda[:N]" or "hip[:N]" to an array, unless it is there. "all" adds the CPU and each GPU. On a
+// machine with only AMD's cards, "cuda" is added as "hip", with a warning.
 bool devices_add(json_t *devices, const char *name);
 
 // A new array of the first GPU, or else the CPU.

@@ -8,20 +8,19 @@
 
 static const struct {
   const char *name;
-  const ad_backend *backend; // NULL where this build has none.
-} devices[] = {{"cpu", &ad_cpu_backend}, {"cuda", &ad_cuda_backend}, {"hip", NULL}};
+  const ad_backend *backend;
+} devices[] = {{"cpu", &ad_cpu_backend}, {"cuda", &ad_gpu_backend}, {"hip", &ad_gpu_backend}};
 
 // Splits "name" or "name:index".
-static anydim_status find_device(const char *device, const ad_backend **backend, int *index) {
+static anydim_status find_device(anydim_context *context, const char *device, int *index) {
   if (!device) return fail(ANYDIM_INVALID, "device is NULL");
   const size_t length = strcspn(device, ":");
   const char *number = device[length] ? device + length + 1 : "0";
   const size_t digits = strspn(number, "0123456789");
   for (int i = 0; i < COUNT_OF(devices) && digits > 0 && digits < 6 && !number[digits]; i++) {
     if (strlen(devices[i].name) != length || strncmp(devices[i].name, device, length) != 0) continue;
-    if (!devices[i].backend)
-      return fail(ANYDIM_NO_DEVICE, "device is \"%s\", but this build has no %s back end", device, devices[i].name);
-    *backend = devices[i].backend;
+    context->backend = devices[i].backend;
+    context->device = devices[i].name;
     *index = (int)strtol(number, NULL, 10);
     return ANYDIM_OK;
   }
@@ -33,7 +32,7 @@ static anydim_status open_device(anydim_context *context, const char *device, co
   if (given)
     TRY(ad_read_struct("options", given, &options, sizeof options, BYTES_THROUGH(anydim_context_options, isa)));
   int index;
-  TRY(find_device(device, &context->backend, &index));
+  TRY(find_device(context, device, &index));
   TRY(anydim_context_set_threads(context, options.threads));
   return context->backend->open(context, index, &options);
 }

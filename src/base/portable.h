@@ -2,8 +2,10 @@
 #ifndef AD_BASE_PORTABLE_H
 #define AD_BASE_PORTABLE_H
 
-#ifdef __CUDACC__
+#if defined(__CUDACC__)
 #define PORTABLE static __host__ __device__ __forceinline__
+#elif defined(__HIP__)
+#define PORTABLE static inline __attribute__((host, device, always_inline))
 #else
 #define PORTABLE static inline
 #endif

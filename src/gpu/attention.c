@@ -28,7 +28,9 @@ typedef struct {
 } batch;
 
 static batch start_batch(const ad_gpu *gpu, const ad_attention_variant *variant, bool decodes) {
-  const ad_attention_shape shape = (decodes ? decode_shape : prefill_shape)(variant->dtype, variant->width);
+  const ad_attention_shape shape = decodes
+                                       ? decode_shape(variant->dtype, variant->width)
+                                       : prefill_shape(ad_gpu_describe(gpu)->family, variant->dtype, variant->width);
   return (batch){.shape = shape,
                  .function = {decodes ? "attention_decode" : "attention_prefill",
                               decodes ? variant->decode : variant->prefill,

@@ -26,10 +26,15 @@ static anydim_status pack_inputs(ad_attention_schedule *schedule, const ad_atten
   return ad_schedule_packing(schedule);
 }
 
+static ad_attention_shape shape_of(const ad_attention_schedule *schedule, const ad_attention_variant *variant,
+                                   bool owns_keys) {
+  return backward_shape(ad_gpu_describe(schedule->gpu)->family, variant->dtype, variant->width, owns_keys);
+}
+
 static anydim_status describe_queries(ad_attention_schedule *schedule, const ad_attention_problem *p,
                                       const ad_attention_variant *variant, ad_backward_launch *launch) {
   // A tile of queries starts at a multiple of its size, but a step through them may start at the last.
-  const ad_attention_shape shape = backward_shape(variant->dtype, variant->width, false);
+  const ad_attention_shape shape = shape_of(schedule, variant, false);
   const int64_t tile = max_i64(own_rows(shape), own_rows(grad_mask_shape(variant->dtype)));
   const int64_t queries = round_up(max_i64(round_up(p->queries, tile), p->queries + shape.step_rows), AD_DESCRIBE_ROWS);
   launch->table_queries = (int)queries;
@@ -47,7 +52,7 @@ static int threads_of(const ad_attention_schedule *schedule, ad_attention_shape 
 static anydim_status find_gradients(ad_attention_schedule *schedule, const ad_attention_problem *p,
                                     const ad_attention_variant *variant, const ad_backward_launch *launch,
                                     bool of_keys) {
-  const ad_attention_shape shape = backward_shape(variant->dtype, variant->width, of_keys);
+  const ad_attention_shape shape = shape_of(schedule, variant, of_keys);
   const ad_gpu_function function = {of_keys ? "attention_grad_kv" : "attention_grad_q",
                                     of_keys ? variant->grad_kv : variant->grad_q, threads_of(schedule, shape),
                                     backward_shared_bytes(shape)};

@@ -3,6 +3,7 @@
 #define AD_GPU_ATTENTION_LAUNCH_H
 
 #include "base/dtype.h"
+#include "gpu/family.h"
 #include "problems/band.h"
 
 /// A tensor of [batch, head, row, column] without its shape, since a launch has only 4 KB of arguments.
@@ -38,6 +39,7 @@ typedef struct {
   int width;          ///< The tiles' columns, and the largest dim, except that f32 takes larger ones in pieces.
   int slice;          ///< The columns of a result that one block computes.
   int warps, warp_rows, step_rows;
+  int stages;            ///< The steps that shared memory holds.
   bool takes_any_layout; ///< Otherwise what it steps through must have rows of whole, aligned chunks.
 } ad_attention_shape;
 
@@ -60,28 +62,38 @@ PORTABLE int weights_bytes(ad_attention_shape shape) {
   return shape.dtype == ANYDIM_F32 ? own_rows(shape) * shape.step_rows * (int)sizeof(float) : 0;
 }
 
+/// At the end, each warp's results leave through shared memory, 16 rows at a time.
+PORTABLE int or_sums_bytes(ad_attention_shape shape, int bytes) {
+  return (int)max_i64(bytes, shape.warps * 16 * shape.slice * (int)sizeof(float));
+}
+
 // Forward.
 
 /// With 32 rows to a warp, each operand from shared memory feeds four multiplies, and two would starve the tensor
-/// cores. A lane then has up to 128 sums and 64 scores in its 255 registers. No block takes over 74 KB, so an A100
-/// holds two.
-PORTABLE ad_attention_shape prefill_shape(anydim_dtype dtype, int width) {
+/// cores. On NVIDIA, a lane then has up to 128 sums and 64 scores in its 255 registers, and no block takes over 74 KB,
+/// so an A100 holds two. AMD's 64 KB leave 8 KB for a step.
+PORTABLE ad_attention_shape prefill_shape(ad_gpu_family family, anydim_dtype dtype, int width) {
   const bool is_fma = dtype == ANYDIM_F32;
-  const int warp_rows = width <= (is_fma ? 64 : 128) ? 32 : 16, step_rows = is_fma || width > 128 ? 32 : 64;
-  const ad_attention_shape shape = {dtype, width, width, AD_ATTENTION_WARPS, warp_rows, step_rows, is_fma};
+  const int row_bytes = width * (int)dtype_bytes(dtype);
+  // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a float dtype has a size.
+  ad_attention_shape shape = {dtype, width, width, AD_ATTENTION_WARPS, 16, 8192 / row_bytes, 1, is_fma};
+  if (family == AD_NVIDIA) shape.step_rows = is_fma || width > 128 ? 32 : 64;
+  if (family == AD_RDNA && shape.step_rows > 32) shape.step_rows = 32; // Its operands take twice the registers.
+  if (row_bytes <= (family == AD_NVIDIA || (family == AD_CDNA && !is_fma) ? 256 : 128)) shape.warp_rows = 32;
   return shape;
 }
 
 /// Only bandwidth matters: blocks of one warp, each with 8 KB of the cache on its way, and many to a multiprocessor.
 PORTABLE ad_attention_shape decode_shape(anydim_dtype dtype, int width) {
   // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a float dtype has a size.
-  const ad_attention_shape shape = {dtype, width, width, 1, 16, 8192 / (width * (int)dtype_bytes(dtype)), true};
+  const ad_attention_shape shape = {dtype, width, width, 1, 16, 8192 / (width * (int)dtype_bytes(dtype)), 1, true};
   return shape;
 }
 
 /// Q, K and V, the weights, and the table.
 PORTABLE int forward_shared_bytes(ad_attention_shape shape) {
-  return rows_bytes(shape, own_rows(shape) + 2 * shape.step_rows) + weights_bytes(shape) + table_bytes(own_rows(shape));
+  return or_sums_bytes(shape, rows_bytes(shape, own_rows(shape) + 2 * shape.step_rows) + weights_bytes(shape) +
+                                  table_bytes(own_rows(shape)));
 }
 
 /// A problem's blocks count [batch, kv_head, part, tile of rows, slice].
@@ -134,26 +146,28 @@ PORTABLE int pack_block_rows(int columns) { return AD_PACK_BLOCK_CHUNKS / packed
 // Backward.
 
 /// A block that owns keys has two results, which leaves registers for 128 columns of each.
-PORTABLE ad_attention_shape backward_shape(anydim_dtype dtype, int width, bool owns_keys) {
+PORTABLE ad_attention_shape backward_shape(ad_gpu_family family, anydim_dtype dtype, int width, bool owns_keys) {
   const int row_bytes = width * (int)dtype_bytes(dtype);
+  const bool is_narrow = row_bytes > 256 && (dtype == ANYDIM_F32 || family != AD_NVIDIA);
   const ad_attention_shape shape = {dtype,
                                     width,
                                     owns_keys && width > 128 ? 128 : width,
-                                    dtype == ANYDIM_F32 && width > 64 ? AD_NARROW_WARPS : AD_ATTENTION_WARPS,
-                                    row_bytes <= 128 ? 32 : 16,
-                                    row_bytes <= 256 ? 32 : 16,
+                                    is_narrow ? AD_NARROW_WARPS : AD_ATTENTION_WARPS,
+                                    row_bytes <= 128 && family != AD_RDNA ? 32 : 16,
+                                    row_bytes <= (family == AD_RDNA ? 128 : 256) ? 32 : 16,
+                                    family == AD_NVIDIA ? 2 : 1,
                                     dtype == ANYDIM_F32};
   return shape;
 }
 
-/// Two tiles of its own, two stages of two tiles, the weights, and a table of its own or one for each stage.
+/// Two tiles of its own, two in each stage, the weights, and a table of its own or one for each stage.
 PORTABLE int backward_shared_bytes(ad_attention_shape shape) {
-  return rows_bytes(shape, 2 * own_rows(shape) + 4 * shape.step_rows) + weights_bytes(shape) +
-         table_bytes(own_rows(shape));
+  return or_sums_bytes(shape, rows_bytes(shape, 2 * (own_rows(shape) + shape.stages * shape.step_rows)) +
+                                  weights_bytes(shape) + table_bytes(own_rows(shape)));
 }
 
 PORTABLE ad_attention_shape grad_mask_shape(anydim_dtype dtype) {
-  const ad_attention_shape shape = {dtype, 128, 128, AD_ATTENTION_WARPS, 16, 32, dtype == ANYDIM_F32};
+  const ad_attention_shape shape = {dtype, 128, 128, AD_ATTENTION_WARPS, 16, 32, 1, dtype == ANYDIM_F32};
   return shape;
 }
 

@@ -1,5 +1,6 @@
 // The GPU back end, for either vendor: device memory, streams, events, and a table of kernels for each operation.
 #include <math.h>
+#include <string.h>
 
 #include "base/status.h"
 #include "gpu/device.h"
@@ -7,23 +8,21 @@
 #include "gpu/region.h"
 #include "gpu/rows.h"
 
-extern const ad_gpu_code ad_cuda_code;
+extern const ad_gpu_code ad_cuda_code, ad_hip_code;
 extern const ad_kernel ad_gpu_attention_kernels[], ad_gpu_attention_backward_kernels[];
 
-static anydim_status open_gpu(anydim_context *context, const ad_gpu_driver *driver, int index,
-                              const ad_gpu_code *code) {
-  const anydim_status status = ad_gpu_open(driver, index, code, &context->gpu);
+static anydim_status open_gpu(anydim_context *context, int index, const anydim_context_options *options) {
+  (void)options;
+  const bool is_hip = strcmp(context->device, ad_hip_driver.name) == 0;
+  const ad_gpu_driver *driver = is_hip ? &ad_hip_driver : &ad_cuda_driver;
+  const anydim_status status = ad_gpu_open(driver, index, is_hip ? &ad_hip_code : &ad_cuda_code, &context->gpu);
   if (status != ANYDIM_OK) ad_prefix_error("%s:%d", driver->name, index);
   TRY(status);
   context->device = context->gpu->device;
   context->isa_name = context->gpu->properties.architecture;
   context->caches.l2_bytes = context->gpu->properties.l2_bytes;
+  context->caches.l3_bytes = context->gpu->properties.l3_bytes;
   return ANYDIM_OK;
-}
-
-static anydim_status open_cuda(anydim_context *context, int index, const anydim_context_options *options) {
-  (void)options;
-  return open_gpu(context, &ad_cuda_driver, index, &ad_cuda_code);
 }
 
 static void close_gpu(anydim_context *context) { ad_gpu_close(context->gpu); }
@@ -32,7 +31,7 @@ static void describe(const anydim_context *context, anydim_context_info *info) {
   const ad_gpu_properties *properties = &context->gpu->properties;
   info->name = properties->name;
   info->pci_bus_id = properties->pci_bus_id;
-  info->stream = context->gpu->stream;
+  info->stream = context->gpu->stream ? context->gpu->stream : ANYDIM_DEFAULT_STREAM;
   info->driver_version = properties->driver_version;
   info->multiprocessors = properties->multiprocessors;
   info->memory_bytes = properties->memory_bytes;
@@ -141,9 +140,9 @@ static anydim_status elapsed(const anydim_event *start, const anydim_event *end,
   return ANYDIM_OK;
 }
 
-const ad_backend ad_cuda_backend = {
-    .name = "cuda",
-    .open = open_cuda,
+const ad_backend ad_gpu_backend = {
+    .name = "gpu",
+    .open = open_gpu,
     .close = close_gpu,
     .describe = describe,
     .describe_function = describe_function,

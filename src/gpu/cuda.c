@@ -30,8 +30,7 @@ enum {
   DEVICE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97,
 };
 
-enum { POINTER_MEMORY_TYPE = 2, MEMORY_TYPE_DEVICE = 2 };
-enum { LAUNCH_END = 0, LAUNCH_BUFFER_POINTER = 1, LAUNCH_BUFFER_SIZE = 2 };
+enum { POINTER_MEMORY_TYPE = 2, MEMORY_TYPE_DEVICE = 2, LAUNCH_END = 0 };
 
 static ad_driver_functions shared;
 
@@ -49,15 +48,10 @@ static struct {
   int (*retain_context)(void **context, int device);
   int (*release_context)(int device);
   int (*get_pointer_attributes)(unsigned count, int *attributes, void **values, const void *pointer);
-  int (*launch)(void *function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,
-                unsigned block_z, unsigned shared_bytes, void *stream, void **parameters, void **extra);
 } cuda;
 
 // The versions that every driver since CUDA 11 has. Where there is a _v2 here, the plain name is an older interface.
-static const struct {
-  const char *name;
-  void *slot;
-} symbols[] = {
+static const ad_driver_symbol symbols[] = {
     {"cuInit", &cuda.init},
     {"cuDriverGetVersion", &cuda.get_version},
     {"cuGetErrorName", &cuda.get_error_name},
@@ -71,7 +65,7 @@ static const struct {
     {"cuDevicePrimaryCtxRetain", &cuda.retain_context},
     {"cuDevicePrimaryCtxRelease_v2", &cuda.release_context},
     {"cuPointerGetAttributes", &cuda.get_pointer_attributes},
-    {"cuLaunchKernel", &cuda.launch},
+    {"cuLaunchKernel", &shared.launch},
     {"cuCtxPushCurrent_v2", &shared.push_context},
     {"cuCtxPopCurrent_v2", &shared.pop_context},
     {"cuCtxSynchronize", &shared.synchronize_context},
@@ -97,25 +91,15 @@ static const struct {
     {"cuOccupancyMaxActiveBlocksPerMultiprocessor", &shared.count_resident_blocks},
 };
 
-// What the one attempt to load the driver found. It is never unloaded, since it starts threads of its own.
-static struct {
-  char failure[256];
-  const char *missing_symbol;
-  bool emulated;
-} loaded;
+static ad_driver_library loaded;
 
 static void load_driver(void) {
   void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-  if (!library) {
+  if (library) {
+    loaded = ad_find_driver_symbols(library, symbols, COUNT_OF(symbols));
+  } else {
     snprintf(loaded.failure, sizeof loaded.failure, "%s", dlerror());
-    return;
   }
-  for (int i = 0; i < COUNT_OF(symbols); i++) {
-    void *address = dlsym(library, symbols[i].name);
-    if (!address) loaded.missing_symbol = symbols[i].name;
-    memcpy(symbols[i].slot, (const void *)&address, sizeof address);
-  }
-  loaded.emulated = dlsym(library, "anydim_emulator") != NULL;
 }
 
 static anydim_status status_of(int error) {
@@ -136,7 +120,7 @@ static anydim_status check(int error, const char *doing) {
   cuda.get_error_string(error, &text);
   if (!name || !text) return fail(status_of(error), "%s: CUDA error %d", doing, error);
   return fail(status_of(error), "%s: %s (%s)%s", doing, text, name,
-              error == ERROR_INVALID_HANDLE ? ": a lent stream must be alive, and belong to this GPU" : "");
+              error == ERROR_INVALID_HANDLE ? AD_STREAM_RULE : "");
 }
 
 static anydim_status start_driver(void) {
@@ -176,6 +160,7 @@ static anydim_status read_properties(int device, ad_gpu_properties *p) {
   // Only monitoring needs this, and a virtual GPU may withhold it.
   if (cuda.get_pci_bus_id(p->pci_bus_id, sizeof p->pci_bus_id, device)) p->pci_bus_id[0] = '\0';
   snprintf(p->architecture, sizeof p->architecture, "sm_%d%d", major, minor);
+  p->family = AD_NVIDIA;
   p->l2_bytes = l2_bytes;
   p->memory_bytes = (int64_t)memory_bytes;
   p->emulated = loaded.emulated;
@@ -226,14 +211,6 @@ static void close_card(int index) {
   if (!cuda.get_device(&device, index)) cuda.release_context(device);
 }
 
-// Given as a buffer with its size, a struct that is not the kernel's own is an error and not a wild read.
-static int launch(void *function, unsigned blocks, unsigned threads, unsigned shared_bytes, void *stream,
-                  const void *arguments, size_t argument_bytes) {
-  void *extra[] = {(void *)LAUNCH_BUFFER_POINTER, (void *)arguments, (void *)LAUNCH_BUFFER_SIZE, &argument_bytes,
-                   (void *)LAUNCH_END};
-  return cuda.launch(function, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, NULL, extra);
-}
-
 // Unlike cuPointerGetAttribute, this call takes memory that the driver does not know without an error.
 static bool is_device_memory(const void *data) {
   unsigned type = 0;
@@ -244,9 +221,10 @@ static bool is_device_memory(const void *data) {
 const ad_gpu_driver ad_cuda_driver = {
     .name = "cuda",
     .functions = &shared,
+    .end_of_launch_options = LAUNCH_END,
+    .most_threads = INT64_MAX,
     .open = open_card,
     .close = close_card,
-    .launch = launch,
     .is_device_memory = is_device_memory,
     .check = check,
 };

@@ -61,13 +61,14 @@ void ad_gpu_close(ad_gpu *gpu) {
       if (gpu->own_stream) gpu->call->destroy_stream(gpu->own_stream);
       ad_gpu_leave(gpu, ANYDIM_OK);
     }
-    gpu->driver->close(gpu->index);
+    if (gpu->driver->close) gpu->driver->close(gpu->index);
   }
   free(gpu);
 }
 
 void ad_gpu_set_stream(ad_gpu *gpu, void *stream) {
-  gpu->stream = stream ? stream : gpu->own_stream;
+  // Both drivers have another name for the default stream than NULL, but ROCm's crashes some of its releases.
+  gpu->stream = stream == ANYDIM_DEFAULT_STREAM ? NULL : stream ? stream : gpu->own_stream;
   gpu->has_borrowed |= gpu->stream != gpu->own_stream;
 }
 

@@ -12,7 +12,8 @@ struct ad_gpu {
   char device[24]; ///< Such as "cuda:0".
   ad_gpu_properties properties;
 
-  void *context, *own_stream, *stream;
+  void *context, *own_stream;
+  void *stream;                  ///< NULL is the default stream.
   bool has_borrowed;             ///< Some stream has been lent.
   void *workspace_idle;          ///< An event, recorded after each call that used the context's own workspace.
   struct ad_gpu_module *modules; ///< Those loaded so far.

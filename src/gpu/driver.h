@@ -6,7 +6,8 @@
 
 /// The compiled form of one file of kernels.
 typedef struct {
-  const char *file; ///< NULL ends a list.
+  const char *file;         ///< NULL ends a list.
+  const char *architecture; ///< NULL if it is for all of them.
   const void *image;
 } ad_gpu_image;
 
@@ -23,9 +24,12 @@ enum {
   AD_DRIVER_FUNCTION_REGISTERS = 4,
   AD_DRIVER_FUNCTION_MAX_SHARED_BYTES = 8,
   AD_DRIVER_CAPTURE_RELAXED = 2,
+  AD_DRIVER_LAUNCH_BUFFER = 1,
+  AD_DRIVER_LAUNCH_BUFFER_BYTES = 2,
 };
 
-/// The functions that CUDA and HIP have in the same form, straight from the driver. Each returns 0 or an error code.
+/// The functions that CUDA and HIP have in the same form, mostly straight from the driver. Each returns 0 or an error
+/// code.
 typedef struct {
   int (*push_context)(void *context);
   int (*pop_context)(void **context);
@@ -52,21 +56,40 @@ typedef struct {
   int (*unload_module)(void *module);
   int (*find_function)(void **function, void *module, const char *name);
   int (*get_function_attribute)(int *value, int attribute, void *function);
-  int (*set_function_attribute)(void *function, int attribute, int value);
+  int (*set_function_attribute)(void *function, int attribute, int value); ///< NULL for HIP, which needs none set.
   int (*count_resident_blocks)(int *blocks, void *function, int threads, size_t shared_bytes);
+  int (*launch)(void *function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,
+                unsigned block_z, unsigned shared_bytes, void *stream, void **parameters, void **options);
 } ad_driver_functions;
 
 struct ad_gpu_driver {
   const char *name;                     ///< The device's name, without its index.
   const ad_driver_functions *functions; ///< Filled by the first `open`.
+  intptr_t end_of_launch_options;
+  int64_t most_threads; ///< Of a launch.
   /// Loads the driver, checks that card `index` can run `code`, and retains the context that other libraries share.
   anydim_status (*open)(int index, const ad_gpu_code *code, ad_gpu_properties *properties, void **context);
-  void (*close)(int index);
-  int (*launch)(void *function, unsigned blocks, unsigned threads, unsigned shared_bytes, void *stream,
-                const void *arguments, size_t argument_bytes);
+  void (*close)(int index); ///< May be NULL.
   bool (*is_device_memory)(const void *data);
   /// The status for an error code, with the message "<doing>: <the driver's words>" if it is not 0.
   anydim_status (*check)(int error, const char *doing);
 };
+
+#define AD_STREAM_RULE ": a lent stream must be alive, and belong to this GPU"
+
+typedef struct {
+  const char *name;
+  void *slot; ///< A function pointer.
+} ad_driver_symbol;
+
+/// What the one attempt to load a driver found. It is never unloaded, since it starts threads of its own.
+typedef struct {
+  char failure[256]; ///< Why there is no library, or empty.
+  const char *missing_symbol;
+  bool emulated;
+} ad_driver_library;
+
+/// Fills the slots from a library that dlopen gave.
+ad_driver_library ad_find_driver_symbols(void *library, const ad_driver_symbol *symbols, int count);
 
 #endif

@@ -192,10 +192,14 @@ static const variant variants[] = {
     {"gemm_bf16_thin", ANYDIM_BF16, true}, {"gemm_f32_wide", ANYDIM_F32, false}, {"gemm_f32_thin", ANYDIM_F32, true},
 };
 
+static ad_gemm_shape shape_of(const schedule *s, const variant *v) {
+  return gemm_shape(ad_gpu_describe(s->gpu)->family, v->dtype, v->is_thin);
+}
+
 // Launches run in order, so the next ones may use the same workspace.
 static anydim_status flush(schedule *s, const variant *v) {
-  const int threads = AD_GEMM_WARPS * ad_gpu_describe(s->gpu)->warp_lanes;
-  const ad_gpu_function multiply = {"gemm", v->name, threads, gemm_shared_bytes(gemm_shape(v->dtype, v->is_thin))};
+  const int threads = AD_GEMM_THREADS(ad_gpu_describe(s->gpu)->family);
+  const ad_gpu_function multiply = {"gemm", v->name, threads, gemm_shared_bytes(shape_of(s, v))};
   const ad_gpu_function merge = {"gemm_merge", "gemm_merge", threads, gemm_sums_bytes(AD_GEMM_THIN_ROWS)};
   s->needs.workspace_bytes = max_i64(s->needs.workspace_bytes, s->workspace.used_bytes);
   if (s->main_blocks > s->busiest_blocks) {
@@ -218,7 +222,7 @@ static anydim_status schedule_group(schedule *s, ad_group group) {
       const ad_gemm_task task = task_of(p);
       if ((task.m <= MOST_THIN_ROWS) != v->is_thin) continue;
       if (!has_room(&s->main, &task)) TRY(flush(s, v));
-      add_problem(s, p, task, gemm_shape(v->dtype, v->is_thin));
+      add_problem(s, p, task, shape_of(s, v));
     }
     if (s->main.count > 0) TRY(flush(s, v));
   }

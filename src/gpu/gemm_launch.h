@@ -4,6 +4,7 @@
 
 #include "base/dtype.h"
 #include "base/sizes.h"
+#include "gpu/family.h"
 #include "gpu/region.h"
 
 enum { AD_GEMM_BATCH_AXES = ANYDIM_MAX_RANK - 2 };
@@ -46,7 +47,10 @@ typedef struct {
 
 PORTABLE int64_t partial_row_floats(int64_t n) { return round_up(n, 4); }
 
-enum { AD_GEMM_WARPS = 4, AD_GEMM_COLUMNS = 128, AD_GEMM_WIDE_ROWS = 128, AD_GEMM_THIN_ROWS = 16 };
+enum { AD_GEMM_COLUMNS = 128, AD_GEMM_WIDE_ROWS = 128, AD_GEMM_THIN_ROWS = 16 };
+
+/// Four warps. RDNA has eight, each half as wide, since its operands take twice the registers.
+#define AD_GEMM_THREADS(family) ((family) == AD_NVIDIA ? 128 : 256)
 
 /// A block computes `rows` x AD_GEMM_COLUMNS of d, from steps of `depth`, of which `stages` are in shared memory.
 typedef struct {
@@ -55,11 +59,11 @@ typedef struct {
 } ad_gemm_shape;
 
 /// Warps of 64 x 64, whose 4 stages take 64 KB, as do the finished sums. Or, for a few rows, whose time is that of
-/// reading b: warps of 16 x 32, and steps as deep as a cache line.
-PORTABLE ad_gemm_shape gemm_shape(anydim_dtype dtype, bool is_thin) {
+/// reading b: warps of 16 x 32, and steps as deep as a cache line. On AMD, registers can hold only one step ahead.
+PORTABLE ad_gemm_shape gemm_shape(ad_gpu_family family, anydim_dtype dtype, bool is_thin) {
   const int bytes = dtype == ANYDIM_F32 ? 4 : 2;
-  const ad_gemm_shape wide = {dtype, AD_GEMM_WIDE_ROWS, 2, 64 / bytes, 4};
-  const ad_gemm_shape thin = {dtype, AD_GEMM_THIN_ROWS, 1, 128 / bytes, 3};
+  const ad_gemm_shape wide = {dtype, AD_GEMM_WIDE_ROWS, 2, 64 / bytes, family == AD_NVIDIA ? 4 : 2};
+  const ad_gemm_shape thin = {dtype, AD_GEMM_THIN_ROWS, 1, 128 / bytes, family == AD_NVIDIA ? 3 : 2};
   return is_thin ? thin : wide;
 }
 

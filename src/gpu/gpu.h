@@ -4,20 +4,22 @@
 #define AD_GPU_GPU_H
 
 #include "backend.h"
+#include "gpu/family.h"
 
 /// A kernel takes one struct, by value, of at most this size.
 enum { AD_GPU_MAX_ARGUMENT_BYTES = 4096 };
 
 typedef struct {
   char name[256];
-  char architecture[32]; ///< Such as "sm_80".
+  char architecture[32]; ///< Such as "sm_80" or "gfx942".
+  ad_gpu_family family;
   char pci_bus_id[32];
   int driver_version;  ///< 1000 * major + 10 * minor.
   int multiprocessors; ///< May size a grid, and so may decide where sums are split.
   int warp_lanes;
   int threads_per_multiprocessor;
   int shared_bytes; ///< The most that one block may have.
-  int64_t l2_bytes, memory_bytes;
+  int64_t l2_bytes, l3_bytes, memory_bytes;
   bool emulated;
 } ad_gpu_properties;
 
@@ -25,7 +27,7 @@ typedef struct ad_gpu ad_gpu;
 typedef struct ad_gpu_driver ad_gpu_driver;
 typedef struct ad_gpu_code ad_gpu_code;
 
-extern const ad_gpu_driver ad_cuda_driver;
+extern const ad_gpu_driver ad_cuda_driver, ad_hip_driver;
 
 /// Opens card `index` to run `code`, on a stream of its own. On failure `*gpu` is NULL.
 anydim_status ad_gpu_open(const ad_gpu_driver *driver, int index, const ad_gpu_code *code, ad_gpu **gpu);

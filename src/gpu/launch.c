@@ -2,10 +2,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/sizes.h"
 #include "base/status.h"
 #include "gpu/device.h"
 
-// A kernel must ask before it takes more shared memory than this.
+// Under CUDA, a kernel must ask before it takes more shared memory than this.
 enum { DEFAULT_SHARED_BYTES = 48 << 10 };
 
 typedef struct kernel {
@@ -22,12 +23,17 @@ typedef struct ad_gpu_module {
   kernel *kernels;
 } module;
 
+static bool is_image_for(const ad_gpu *gpu, const ad_gpu_image *image, const char *file) {
+  return strcmp(image->file, file) == 0 &&
+         (!image->architecture || strcmp(image->architecture, gpu->properties.architecture) == 0);
+}
+
 static anydim_status find_module(ad_gpu *gpu, const char *file, module **found) {
   for (*found = gpu->modules; *found; *found = (*found)->next)
     if (strcmp((*found)->file, file) == 0) return ANYDIM_OK;
 
   const ad_gpu_image *image = gpu->code->images;
-  while (image->file && strcmp(image->file, file) != 0) image++;
+  while (image->file && !is_image_for(gpu, image, file)) image++;
   if (!image->file) return fail(ANYDIM_UNSUPPORTED, "this build has no GPU code named %s", file);
   void *handle;
   TRY(gpu->driver->check(gpu->call->load_module(&handle, image->image), "loading the kernels"));
@@ -65,7 +71,7 @@ static anydim_status prepare(ad_gpu *gpu, ad_gpu_function function, void **handl
   kernel *k;
   TRY(find_module(gpu, function.file, &m));
   TRY(find_kernel(gpu, m, function.name, &k));
-  if (function.shared_bytes > k->allowed_shared_bytes) {
+  if (gpu->call->set_function_attribute && function.shared_bytes > k->allowed_shared_bytes) {
     const int attribute = AD_DRIVER_FUNCTION_MAX_SHARED_BYTES;
     TRY(gpu->driver->check(gpu->call->set_function_attribute(k->handle, attribute, function.shared_bytes), k->name));
     k->allowed_shared_bytes = function.shared_bytes;
@@ -78,17 +84,21 @@ static anydim_status launch(ad_gpu *gpu, ad_gpu_function function, unsigned bloc
                             size_t argument_bytes) {
   void *handle;
   TRY(prepare(gpu, function, &handle));
-  const int error = gpu->driver->launch(handle, blocks, (unsigned)function.threads, (unsigned)function.shared_bytes,
-                                        gpu->stream, arguments, argument_bytes);
+  // Given as a buffer with its size, a struct that is not the kernel's own is an error and not a wild read.
+  void *options[] = {(void *)AD_DRIVER_LAUNCH_BUFFER, (void *)arguments, (void *)AD_DRIVER_LAUNCH_BUFFER_BYTES,
+                     &argument_bytes, (void *)gpu->driver->end_of_launch_options};
+  const int error = gpu->call->launch(handle, blocks, 1, 1, (unsigned)function.threads, 1, 1,
+                                      (unsigned)function.shared_bytes, gpu->stream, NULL, options);
   return gpu->driver->check(error, function.name);
 }
 
 anydim_status ad_gpu_launch(ad_gpu *gpu, ad_gpu_function function, int64_t blocks, const void *arguments,
                             size_t argument_bytes) {
   if (blocks == 0) return ANYDIM_OK;
-  if (blocks > INT32_MAX)
-    return fail(ANYDIM_UNSUPPORTED, "%s needs %" PRId64 " blocks, and a launch has at most %d", function.name, blocks,
-                INT32_MAX);
+  const int64_t most_blocks = min_i64(INT32_MAX, gpu->driver->most_threads / function.threads);
+  if (blocks > most_blocks)
+    return fail(ANYDIM_UNSUPPORTED, "%s needs %" PRId64 " blocks, and a launch has at most %" PRId64, function.name,
+                blocks, most_blocks);
   TRY(ad_gpu_enter(gpu));
   return ad_gpu_leave(gpu, launch(gpu, function, (unsigned)blocks, arguments, argument_bytes));
 }

@@ -17,7 +17,7 @@ typedef struct {
   int64_t column_bytes, row_bytes[ANYDIM_MAX_RANK - 1]; ///< The strides.
 } ad_gpu_operand;
 
-#ifndef __CUDACC__
+#ifndef __cplusplus
 #include "base/loops.h"
 
 /// What a kernel gets as a tensor's data: NULL only if it is left out. An empty one's may be NULL too, to which no

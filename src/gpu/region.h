@@ -24,7 +24,7 @@ typedef struct {
   bool interleaved; ///< A quad's elements lie `row_quads` columns apart, and not side by side.
 } ad_gpu_region_args;
 
-#ifndef __CUDACC__
+#ifndef __cplusplus
 #include "backend.h"
 
 extern const ad_kernel ad_gpu_region[];

@@ -34,7 +34,7 @@ typedef struct {
   ad_gpu_operand weight_parts, bias_parts;
 } ad_gpu_norm_args;
 
-#ifndef __CUDACC__
+#ifndef __cplusplus
 #include "backend.h"
 #include "base/sizes.h"
 #include "problems/reduce.h"

@@ -59,8 +59,8 @@ static void name_crashed_case(int signal_number) {
   raise(signal_number);
 }
 
-static void set_up_emulator(bool is_repeat) {
-  void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+static void set_up_emulator(const char *gpu, bool is_repeat) {
+  void *driver = dlopen(strncmp(gpu, "hip", 3) == 0 ? "libamdhip64.so.7" : "libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
   if (!driver) return;
   emu_controls *emulator = dlsym(driver, "anydim_emulator");
   if (emulator) emulator->settings.backwards = emulator->settings.tight_allocations = is_repeat;
@@ -77,7 +77,7 @@ static outcome check_case(anydim_context *context, const char *where, const conf
       anydim_context_set_threads(context, way->threads);
       anydim_context_set_parallel_for(context, way->parallel_for, NULL);
     }
-    if (s->gpu) set_up_emulator(way != s->variants);
+    if (s->gpu) set_up_emulator(s->gpu, way != s->variants);
     const conf_result result = conf_run_case(context, table, index, &way->options);
     if (way == s->variants) first = result;
     if (result.skipped) {

@@ -1,9 +1,9 @@
-// What tests can ask of the stand-in driver, beyond CUDA's own interface.
+// What tests can ask of the stand-in driver, beyond CUDA's or HIP's own interface.
 //
 // It also reads the environment:
-//   ANYDIM_EMULATOR_CARD=a100, h100 or rtx3090   gives it that card's architecture, multiprocessors and shared memory
-//   ANYDIM_EMULATOR_COUNT=1                      prints, at exit, the memory traffic of each line of each kernel
-//   ANYDIM_EMULATOR_LOG=FILE                     appends "kernel blocks" to the file for each launch
+//   ANYDIM_EMULATOR_CARD=NAME   gives it that card's architecture, multiprocessors and shared memory
+//   ANYDIM_EMULATOR_COUNT=1     prints, at exit, the memory traffic of each line of each kernel
+//   ANYDIM_EMULATOR_LOG=FILE    appends "kernel blocks" to the file for each launch
 #ifndef TESTS_EMULATOR_EMULATOR_H
 #define TESTS_EMULATOR_EMULATOR_H
 
@@ -12,12 +12,13 @@
 #include <stdint.h>
 
 typedef struct {
-  int device_count;   ///< 0 to 2.
-  int capability;     ///< 80 for sm_80.
-  int driver_version; ///< 1000 * major + 10 * minor.
+  int device_count;         ///< 0 to 2.
+  const char *architecture; ///< Such as "sm_80", or "gfx90a:sramecc+:xnack-".
+  int driver_version;       ///< As the vendor writes it.
   int multiprocessors;
   int shared_bytes; ///< The most that a block may ask for.
   size_t memory_bytes;
+  bool flushes_subnormal_operands; ///< Its matrix instructions take them as 0, as gfx90a's do.
 
   bool backwards;         ///< Runs blocks, warps and lanes from the last to the first, on one thread.
   bool tight_allocations; ///< Ends each allocation on a 256-byte boundary, so that it starts wherever its size says.

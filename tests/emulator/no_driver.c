@@ -1,17 +1,17 @@
 // Without a working driver a GPU is refused with the reason, and the CPU still works. Each run of this program finds
-// something else under the name libcuda.so.1.
-// usage: no_driver STATUS TEXT
+// something else under the driver's name.
+// usage: no_driver DEVICE STATUS TEXT
 #include <stdio.h>
 #include <string.h>
 
 #include <anydim/anydim.h>
 
 int main(int argc, char **argv) {
-  if (argc != 3) return 2;
+  if (argc != 4) return 2;
   anydim_context *context;
-  const char *status = anydim_status_name(anydim_context_create("cuda", NULL, &context));
+  const char *status = anydim_status_name(anydim_context_create(argv[1], NULL, &context));
   printf("%s: %s\n", status, anydim_last_error());
-  if (context || strcmp(status, argv[1]) != 0 || !strstr(anydim_last_error(), argv[2])) return 1;
+  if (context || strcmp(status, argv[2]) != 0 || !strstr(anydim_last_error(), argv[3])) return 1;
 
   float x[] = {1, 2, 3}, total = 0;
   anydim_sum_args args = ANYDIM_SUM_ARGS_INIT;

@@ -7,13 +7,39 @@ static emu_settings default_settings;
 static void *allocations[256];
 static size_t allocation_count;
 
+#ifdef EMU_HIP
+static void enter_gpu(void) {}
+static void leave_gpu(void) {}
+
+intptr_t current_gpu(void) {
+  int device = -1;
+  hipGetDevice(&device);
+  return device;
+}
+#else
+static void enter_gpu(void) {
+  CUcontext primary;
+  assert_cuda(cuDevicePrimaryCtxRetain(&primary, 0));
+  assert_cuda(cuCtxPushCurrent(primary));
+}
+
+static void leave_gpu(void) {
+  assert_cuda(cuCtxPopCurrent(NULL));
+  assert_cuda(cuDevicePrimaryCtxRelease(0));
+}
+
+intptr_t current_gpu(void) {
+  CUcontext context = NULL;
+  cuCtxGetCurrent(&context);
+  return (intptr_t)context;
+}
+#endif
+
 int set_up_gpu(void **state) {
   default_settings = anydim_emulator.settings;
   anydim_context *context;
-  CUcontext primary;
-  assert_ok(anydim_context_create("cuda", NULL, &context));
-  assert_cuda(cuDevicePrimaryCtxRetain(&primary, 0));
-  assert_cuda(cuCtxPushCurrent(primary));
+  assert_ok(anydim_context_create(EMU_DEVICE, NULL, &context));
+  enter_gpu();
   *state = context;
   return 0;
 }
@@ -22,11 +48,24 @@ int tear_down_gpu(void **state) {
   anydim_emulator.settings = default_settings;
   while (allocation_count) anydim_free(*state, allocations[--allocation_count]);
   anydim_context_destroy(*state);
-  assert_cuda(cuCtxPopCurrent(NULL));
-  assert_cuda(cuDevicePrimaryCtxRelease(0));
+  leave_gpu();
   anydim_emulator.reset_traffic();
   assert_int_equal(anydim_emulator.live_objects(), 0);
   return 0;
+}
+
+anydim_status try_to_open(const char *device) {
+  anydim_context *context;
+  const anydim_status status = anydim_context_create(device, NULL, &context);
+  assert_true((status == ANYDIM_OK) == (context != NULL));
+  anydim_context_destroy(context);
+  return status;
+}
+
+void need_default_cards(void) {
+  if (HAS_DEFAULT_CARDS) return;
+  print_message("This build has not the default architectures.\n");
+  skip();
 }
 
 void *to_device(anydim_context *context, const void *host, size_t bytes) {

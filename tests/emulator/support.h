@@ -2,8 +2,7 @@
 #ifndef TESTS_EMULATOR_SUPPORT_H
 #define TESTS_EMULATOR_SUPPORT_H
 
-#include <cuda.h>
-
+#include "driver/vendor.h"
 #include "emulator.h"
 #include "support/testing.h"
 
@@ -15,6 +14,15 @@ int set_up_gpu(void **state);
 int tear_down_gpu(void **state);
 
 #define gpu_test(test) cmocka_unit_test_setup_teardown(test, set_up_gpu, tear_down_gpu)
+
+/// Creates a context and destroys it.
+anydim_status try_to_open(const char *device);
+
+/// Skips the test unless the build has machine code for the default architectures.
+void need_default_cards(void);
+
+/// The calling thread's current context or device, as a number that is 0 on a new thread.
+intptr_t current_gpu(void);
 
 /// Device memory that lasts until the test ends, with the bytes of `host`, or with NaN if that is NULL.
 void *to_device(anydim_context *context, const void *host, size_t bytes);

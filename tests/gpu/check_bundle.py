@@ -1,15 +1,14 @@
 """Rehearses `make bundle` and its gpu-check against the emulator. ANYDIM_GPU_BUILD is the build folder to pack."""
 
 import json
-import os
 import re
 import subprocess
 import tarfile
 from pathlib import Path
 
 import pytest
+from gpu_build import ROOT, build_folder
 
-ROOT = Path(__file__).resolve().parents[2]
 SMALL = ("--batch=1", "--heads=8", "--seq=20", "--kv-seq=40", "--m=40", "--n=40", "--warmup=0", "--iterations=1")
 
 
@@ -19,7 +18,7 @@ def run(*words, **options):
 
 @pytest.fixture(scope="module")
 def archive():
-    result = run(ROOT / "scripts/bundle", os.environ["ANYDIM_GPU_BUILD"])
+    result = run(ROOT / "scripts/bundle", build_folder())
     assert result.returncode == 0, result.stderr
     return Path(re.match(r"Wrote (.*\.tar\.gz) ", result.stdout)[1])
 
@@ -32,12 +31,11 @@ def bundle(archive, tmp_path_factory):
     return unpacked
 
 
-def gpu_check(bundle, folder, *flags, emulated=True):
+def gpu_check(bundle, folder, *flags, emulator="emulator"):
     environment = {"PATH": f"{folder}:/usr/bin:/bin", "ANYDIM_PYTHON": "false"}
-    if emulated:
-        environment["LD_LIBRARY_PATH"] = str(Path(os.environ["ANYDIM_GPU_BUILD"], "emulator"))
-    else:
-        environment["CUDA_VISIBLE_DEVICES"] = ""
+    environment |= {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": "-1"}  # The emulators pay no heed.
+    if emulator:
+        environment["LD_LIBRARY_PATH"] = str(build_folder() / emulator)
     return run(bundle / "gpu-check", "--verify", "sum", *SMALL, *flags, cwd=folder, env=environment)
 
 
@@ -50,7 +48,7 @@ def install_sanitizer(folder, body):
 def test_the_archive_is_small_and_holds_no_emulator(archive):
     assert archive.stat().st_size < 40e6
     with tarfile.open(archive) as contents:
-        assert [name for name in contents.getnames() if "libcuda" in name] == []
+        assert [name for name in contents.getnames() if re.search("libcuda|libamdhip", name)] == []
 
 
 def test_the_bundle_needs_only_glibc(bundle):
@@ -61,11 +59,16 @@ def test_the_bundle_needs_only_glibc(bundle):
         assert outside <= {"libc.so.6", "libm.so.6", "libdl.so.2", "librt.so.1", "libpthread.so.0"}
 
 
-def test_gpu_check_leaves_one_archive_and_claims_no_speed_for_the_emulator(bundle, tmp_path):
+@pytest.mark.parametrize(
+    ("emulator", "sanitizers"),
+    [("emulator", ["memcheck", "racecheck"]), ("emulator/cdna", [])],
+    ids=["nvidia_card", "amd_card"],
+)
+def test_gpu_check_leaves_one_archive_and_claims_no_speed_for_the_emulator(bundle, tmp_path, emulator, sanitizers):
     install_sanitizer(tmp_path, 'shift 4; exec "$@"')
-    result = gpu_check(bundle, tmp_path)
+    result = gpu_check(bundle, tmp_path, emulator=emulator)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert re.findall(r"(\w+) +passed", result.stdout) == ["env", "verify", "memcheck", "racecheck", "comparisons"]
+    assert re.findall(r"(\w+) +passed", result.stdout) == ["env", "verify", *sanitizers, "comparisons"]
     assert result.stdout.count("not measured") == 9
 
     (results,) = tmp_path.glob("gpu-check-*")
@@ -99,7 +102,7 @@ def test_a_sanitizer_that_runs_out_of_time_fails_only_for_what_it_found(bundle, 
 
 
 def test_gpu_check_fails_without_a_gpu(bundle, tmp_path):
-    result = gpu_check(bundle, tmp_path, emulated=False)
+    result = gpu_check(bundle, tmp_path, emulator=None)
     assert result.returncode != 0
     assert re.search("verify +FAILED", result.stdout)
 

@@ -98,6 +98,7 @@ def anydim(tmp_path):
     lab = Lab(tmp_path)
     # No PyTorch and no GPU, so that a test does the same whatever is installed.
     lab.environment["CUDA_VISIBLE_DEVICES"] = ""
+    lab.environment["HIP_VISIBLE_DEVICES"] = "-1"
     lab.environment["ANYDIM_PYTHON"] = "false"
     lab.environment.pop("ANYDIM_ISA", None)
     yield lab

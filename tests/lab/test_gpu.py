@@ -4,28 +4,49 @@ import json
 import os
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 from conftest import COMMAND
 from measuring import compile_library, measured
 
 BUILD = COMMAND.parents[1]
-ON_GPU = ("--device", "cuda")
-CHAIN = ("bench", "chain", *ON_GPU, "--n", "1000", "--impl", "manual", "twin=manual")
+CHAIN = ("bench", "chain", "--n", "1000", "--impl", "manual", "twin=manual")
 
 
-@pytest.fixture
-def gpu(anydim):
-    if not (BUILD / "emulator/libcuda.so.1").exists():
-        pytest.skip("this build has no GPU emulator; configure it with -DANYDIM_CUDA=ON")
-    anydim.environment["LD_LIBRARY_PATH"] = str(BUILD / "emulator")
+class Card(NamedTuple):
+    folder: str
+    device: str
+    architecture: str
+
+    def is_built(self):
+        return any((BUILD / self.folder).glob("lib*.so.*"))
+
+
+NVIDIA = Card("emulator", "cuda", "sm_80")
+AMD = (Card("emulator/cdna", "hip", "gfx942"), Card("emulator/rdna", "hip", "gfx1100"))
+BUILT = [card for card in (NVIDIA, *AMD) if card.is_built()]
+
+
+def plug_in(anydim, card):
+    if not card.is_built():
+        pytest.skip(
+            f"this build has no emulator of {card.architecture}; configure it with -DANYDIM_{card.device.upper()}=ON"
+        )
+    anydim.environment["LD_LIBRARY_PATH"] = str(BUILD / card.folder)
     anydim.environment["ANYDIM_EMULATOR_LOG"] = str(anydim.folder / "launches.log")
-    del anydim.environment["CUDA_VISIBLE_DEVICES"]
+    anydim.card, anydim.on_gpu = card, ("--device", card.device)
     return anydim
 
 
+@pytest.fixture(params=BUILT or [NVIDIA], ids=lambda card: card.architecture)
+def gpu(anydim, request):
+    return plug_in(anydim, request.param)
+
+
 @pytest.fixture
-def with_tools(gpu):
+def with_tools(anydim):
+    gpu = plug_in(anydim, NVIDIA)
     headers = re.search(r"ANYDIM_CUDA_HEADERS:PATH=(.*)", (BUILD / "CMakeCache.txt").read_text())[1]
     if not Path(headers, "nvtx3").is_dir():
         pytest.skip("this CUDA toolkit has no NVTX")
@@ -67,25 +88,25 @@ TOUR = {
 @pytest.mark.parametrize("workload", TOUR)
 def test_every_workload_is_right_on_the_emulator_and_has_no_speed(gpu, workload):
     impls, axes, shapes = TOUR[workload]
-    for record in measured(gpu, workload, impls, *shapes, flags=ON_GPU, **axes):
-        assert (record["emulated"], record["cache"], record["isa"]) == (True, "cold", "sm_80")
+    for record in measured(gpu, workload, impls, *shapes, flags=gpu.on_gpu, **axes):
+        assert (record["emulated"], record["cache"], record["isa"]) == (True, "cold", gpu.card.architecture)
         assert record["error"] <= record["error_bound"]
         assert {record[name] for name in ("timing", "rounds", "host_ms", "tflops", "peak_fraction")} == {None}
 
 
 def test_a_sample_follows_a_flush_and_a_delay_and_the_ceilings_are_probed(gpu):
-    result = gpu(*CHAIN[:-1], "--dtype", "f32", "f16", "bf16")
+    result = gpu(*CHAIN[:-1], *gpu.on_gpu, "--dtype", "f32", "f16", "bf16")
     assert "warning" not in result.stderr and "emulator" in result.stdout
     seen = launches(gpu)
     assert {"probe_fma", "probe_mma_f16", "probe_mma_bf16"} <= set(seen)
     # The turn: a run for the host's time, and then one for the device's.
     assert seen[-5:] == ["probe_sum", "probe_combine", "probe_sum", "probe_delay", "probe_combine"]
-    card = json.loads((gpu.only_run() / "env.json").read_text())["gpus"]["cuda:0"]
-    assert (card["architecture"], card["emulated"]) == ("sm_80", True)
+    card = json.loads((gpu.only_run() / "env.json").read_text())["gpus"][f"{gpu.card.device}:0"]
+    assert (card["architecture"], card["emulated"]) == (gpu.card.architecture, True)
 
 
 def test_a_case_larger_than_the_card_is_refused_before_allocating(gpu):
-    (record,) = gpu.records("bench", "chain", *ON_GPU, "--n", "300000000", "--impl", "manual")
+    (record,) = gpu.records("bench", "chain", *gpu.on_gpu, "--n", "300000000", "--impl", "manual")
     assert record["status"] == "out_of_memory" and "memory" in record["reason"]
     assert not (gpu.folder / "launches.log").exists()
 
@@ -107,6 +128,18 @@ def test_an_exclusive_card_has_one_worker_at_a_time(with_tools):
 
 
 def test_a_gpu_that_is_not_there_is_refused_but_can_be_planned_for(anydim):
-    assert "cuda:0" in anydim.refusal(*CHAIN)
-    first, _ = anydim.records(*CHAIN, "--dry-run")
+    assert "cuda:0" in anydim.refusal(*CHAIN, "--device", "cuda")
+    first, _ = anydim.records(*CHAIN, "--device", "cuda", "--dry-run")
     assert first["device"] == "cuda:0" and first["estimated_seconds"] > 0
+
+
+def test_the_gpu_is_the_default_device_and_env_describes_it(gpu):
+    name = f"{gpu.card.device}:0"
+    assert {record["device"] for record in gpu.records(*CHAIN, "--dry-run")} == {name}
+    assert json.loads(gpu("env", "--json").stdout)["gpus"][name]["architecture"] == gpu.card.architecture
+
+
+def test_with_only_amd_cards_cuda_is_taken_as_hip_and_said_so_once(anydim):
+    result = plug_in(anydim, AMD[0])(*CHAIN, "--device", "cuda", "cuda:0", "--json")
+    assert [json.loads(line)["device"] for line in result.stdout.splitlines()] == ["hip:0"] * 2
+    assert result.stderr.count("cuda is taken as hip") == 1

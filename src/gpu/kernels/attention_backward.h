@@ -8,11 +8,19 @@
 //   q, grad_out     k, v                 grad_q = scale * dS·K
 //   k, v            q, grad_out          grad_k = scale * dSᵀ·Q    grad_v = dropout(P)ᵀ·grad_out
 //
-// What it steps through has two stages, of which one fills while the other is read.
+// The next step arrives while this one is read: in a second stage of shared memory, or where copies pass through
+// registers, in those.
 #ifndef AD_GPU_KERNELS_ATTENTION_BACKWARD_H
 #define AD_GPU_KERNELS_ATTENTION_BACKWARD_H
 
 #include "gpu/kernels/attention_gradients.h"
+
+/// As backward_shape has them.
+enum {
+  THREADS = AD_ATTENTION_WARPS * WARP_LANES,
+  NARROW_THREADS = AD_NARROW_WARPS * WARP_LANES,
+  THREADS_AT_256 = FAMILY == AD_NVIDIA ? THREADS : NARROW_THREADS,
+};
 
 typedef struct {
   const ad_backward_launch *launch;
@@ -75,7 +83,7 @@ typedef struct {
 DEVICE step step_after(const backward_block *block, step now) {
   const bool wraps = now.row + block->shape.step_rows >= block->others.end;
   const step next = {now.query_head + wraps, wraps ? block->others.first : now.row + block->shape.step_rows,
-                     now.stage ^ 1};
+                     now.stage ^ (block->shape.stages - 1)};
   return next;
 }
 
@@ -96,16 +104,35 @@ DEVICE query_table table_of(const backward_block *block, char *tables, step at) 
                           : table_at(tables, own_rows(block->shape));
 }
 
-DEVICE void start_step(const backward_block *block, char *stages, char *tables, step at) {
+typedef struct {
+  transfer scored, weighted;
+  table_transfer table; ///< If the block owns keys.
+} step_transfer;
+
+DEVICE step_transfer transfer_of_step(const backward_block *block, char *stages, char *tables, step at) {
   const ad_attention_shape shape = block->shape;
-  const side others = side_of(block, at, !block->owns_keys);
+  const side from = side_of(block, at, !block->owns_keys);
+  const side_tiles to = stage_tiles(shape, stages, at);
   const int column = shape.dtype == ANYDIM_F32 ? block->first_column : 0;
-  stage_side(shape, stage_tiles(shape, stages, at), shape.step_rows, &others, at.row, column);
-  if (block->owns_keys) {
-    const query_table all = head_table(block->launch, block->batch, at.query_head);
-    stage_table(table_of(block, tables, at), all, at.row, team_of(shape));
-  }
+  const query_table all = head_table(block->launch, block->batch, at.query_head);
+  const step_transfer planned = {transfer_of_rows(shape, to.scored, shape.step_rows, &from.scored, at.row, column),
+                                 transfer_of_rows(shape, to.weighted, shape.step_rows, &from.weighted, at.row, column),
+                                 table_transfer_of(table_of(block, tables, at), all, at.row, team_of(shape))};
+  return planned;
+}
+
+DEVICE void start_step(const backward_block *block, step_transfer *t) {
+  start_transfer(&t->scored);
+  start_transfer(&t->weighted);
+  if (block->owns_keys) start_table(&t->table);
   async_commit();
+}
+
+DEVICE void finish_step(const backward_block *block, const step_transfer *t) {
+  if (block->shape.stages == 1) block_barrier();
+  finish_transfer(&t->scored);
+  finish_transfer(&t->weighted);
+  if (block->owns_keys) finish_table(&t->table);
 }
 
 DEVICE void store_gradient(const backward_block *block, const ad_gpu_view *view, int columns, accumulator sums[],
@@ -127,7 +154,7 @@ DEVICE void find_gradients(const ad_backward_launch *launch, ad_attention_shape 
   const backward_block block = find_block(launch, shape, owns_keys);
   char *memory = shared_memory();
   const side_tiles own_tiles = take_side(&memory, shape, own_rows(shape));
-  char *stages = take_bytes(&memory, rows_bytes(shape, 4 * shape.step_rows));
+  char *stages = take_bytes(&memory, rows_bytes(shape, 2 * shape.stages * shape.step_rows));
   const shared_tile scratch = take_weights(&memory, shape);
   char *tables = memory;
 
@@ -141,7 +168,9 @@ DEVICE void find_gradients(const ad_backward_launch *launch, ad_attention_shape 
     if (!owns_keys)
       stage_table(table_of(&block, tables, now), head_table(launch, block.batch, block.head), block.first_row,
                   team_of(shape));
-    start_step(&block, stages, tables, now);
+    step_transfer first = transfer_of_step(&block, stages, tables, now);
+    start_step(&block, &first);
+    finish_step(&block, &first);
   }
 
   accumulator grad_scored[MOST_SUMS], grad_v[MOST_SUMS];
@@ -150,7 +179,8 @@ DEVICE void find_gradients(const ad_backward_launch *launch, ad_attention_shape 
   NO_UNROLL for (; now.query_head < end_head; now = step_after(&block, now)) {
     await_tiles();
     const step next = step_after(&block, now);
-    if (next.query_head < end_head) start_step(&block, stages, tables, next);
+    step_transfer arriving = transfer_of_step(&block, stages, tables, next);
+    if (next.query_head < end_head) start_step(&block, &arriving);
 
     const side_tiles other_tiles = stage_tiles(shape, stages, now);
     accumulator scores[MOST_SCORES], gradients[MOST_SCORES];
@@ -166,13 +196,16 @@ DEVICE void find_gradients(const ad_backward_launch *launch, ad_attention_shape 
     }
     const patch at = {shape, owns_keys, table_of(&block, tables, now), owns_keys ? block.first_row : now.row};
     differentiate(p, &at, scores, gradients, false);
-    if (owns_keys) combine(shape, grad_v, scores, scratch, other_tiles.weighted, block.first_column, p->value_dim);
-    combine(shape, grad_scored, gradients, scratch, other_tiles.scored, block.first_column, p->dim);
+    if (owns_keys)
+      combine(shape, grad_v, scores, PROBABILITIES, scratch, other_tiles.weighted, block.first_column, p->value_dim);
+    combine(shape, grad_scored, gradients, GRADIENTS, scratch, other_tiles.scored, block.first_column, p->dim);
+    if (next.query_head < end_head) finish_step(&block, &arriving);
   }
 
   block_barrier();
   store_gradient(&block, owns_keys ? &launch->grad_k : &launch->grad_q, p->dim, grad_scored, p->scale);
-  if (owns_keys) store_gradient(&block, &launch->grad_v, p->value_dim, grad_v, p->dropout_scale);
+  if (owns_keys)
+    store_gradient(&block, &launch->grad_v, p->value_dim, grad_v, p->dropout_scale / probability_gain(shape));
 }
 
 #endif

@@ -70,7 +70,7 @@ DEVICE void finish_block(const forward_block *block, ad_attention_shape shape, s
     const float factor = is_whole ? finish_row(p, block->batch, block->kv_head, row, rows[r], speaks_for_row) : 1;
     UNROLL for (int n = 0; n < sums_across(shape); n++) {
       float *values = sums[m * sums_across(shape) + n].at[i];
-      FOR_LANE_COLUMNS (j) values[j] = finish_value(values[j], factor);
+      FOR_LANE_COLUMNS (j) values[j] = finish_value(values[j], factor / probability_gain(shape));
     }
   }
   store_sums(shape, sums, &to, block->first_row, block->first_column);
@@ -109,7 +109,8 @@ DEVICE void attend(const ad_forward_launch *launch, ad_attention_shape shape) {
 
   NO_UNROLL for (int key = keys.first; key < keys.end; key += shape.step_rows) {
     await_tiles();
-    stage_rows(shape, v_tile, shape.step_rows, &v, key, block.first_column);
+    transfer values = transfer_of_rows(shape, v_tile, shape.step_rows, &v, key, block.first_column);
+    start_transfer(&values);
     async_commit();
     accumulator scores[MOST_SCORES];
     clear_accumulators(scores, score_fragments(shape));
@@ -121,15 +122,19 @@ DEVICE void attend(const ad_forward_launch *launch, ad_attention_shape shape) {
     const patch at = {shape, false, table, key};
     find_logits(p, shape, scores, NULL);
     remove_keys(p, &at, scores);
+    finish_transfer(&values);
 
     await_tiles();
-    if (key + shape.step_rows < keys.end && !in_pieces) {
-      stage_rows(shape, k_tile, shape.step_rows, &k, key + shape.step_rows, 0);
+    transfer next_keys = transfer_of_rows(shape, k_tile, shape.step_rows, &k, key + shape.step_rows, 0);
+    const bool has_next = key + shape.step_rows < keys.end && !in_pieces;
+    if (has_next) {
+      start_transfer(&next_keys);
       async_commit();
     }
     advance_softmax(shape, rows, scores, sums, score_unit(p));
     if (p->dropout_threshold) drop(shape, scores, find_kept(p, &at), 1);
-    combine(shape, sums, scores, scratch, v_tile, block.first_column, p->value_dim);
+    combine(shape, sums, scores, PROBABILITIES, scratch, v_tile, block.first_column, p->value_dim);
+    if (has_next) finish_transfer(&next_keys);
   }
   block_barrier();
   finish_block(&block, shape, rows, sums);

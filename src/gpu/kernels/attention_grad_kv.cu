@@ -1,17 +1,15 @@
 // The gradients of k and v, by the dtype of the tiles and their width.
 #include "gpu/kernels/attention_backward.h"
 
-enum { THREADS = AD_ATTENTION_WARPS * WARP_LANES, NARROW_THREADS = AD_NARROW_WARPS * WARP_LANES };
-
 DEVICE void run(const ad_backward_launch *launch, anydim_dtype dtype, int width) {
-  find_gradients(launch, backward_shape(dtype, width, true), true);
+  find_gradients(launch, backward_shape(FAMILY, dtype, width, true), true);
 }
 
 KERNEL(grad_kv_f16_64, ad_backward_launch, THREADS, 2) { run(&args, ANYDIM_F16, 64); }
 KERNEL(grad_kv_f16_128, ad_backward_launch, THREADS, 2) { run(&args, ANYDIM_F16, 128); }
-KERNEL(grad_kv_f16_256, ad_backward_launch, THREADS, 2) { run(&args, ANYDIM_F16, 256); }
+KERNEL(grad_kv_f16_256, ad_backward_launch, THREADS_AT_256, 2) { run(&args, ANYDIM_F16, 256); }
 KERNEL(grad_kv_bf16_64, ad_backward_launch, THREADS, 2) { run(&args, ANYDIM_BF16, 64); }
 KERNEL(grad_kv_bf16_128, ad_backward_launch, THREADS, 2) { run(&args, ANYDIM_BF16, 128); }
-KERNEL(grad_kv_bf16_256, ad_backward_launch, THREADS, 2) { run(&args, ANYDIM_BF16, 256); }
+KERNEL(grad_kv_bf16_256, ad_backward_launch, THREADS_AT_256, 2) { run(&args, ANYDIM_BF16, 256); }
 KERNEL(grad_kv_f32_64, ad_backward_launch, THREADS, 2) { run(&args, ANYDIM_F32, 64); }
 KERNEL(grad_kv_f32_128, ad_backward_launch, NARROW_THREADS, 2) { run(&args, ANYDIM_F32, 128); }

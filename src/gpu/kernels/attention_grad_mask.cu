@@ -47,22 +47,24 @@ DEVICE void find_grad_mask(const ad_backward_launch *launch, ad_attention_shape 
   const ad_gpu_attention *p = &launch->problem;
   const int sizes[4] = {p->batch, p->kv_heads * p->group, tiles_over(p->queries, own_rows(shape)),
                         tiles_over(p->keys, shape.step_rows)};
-  int first[4], end[4];
+  int place[4];
+  bool has_tile = true;
   unsigned index = (unsigned)block_index();
   UNROLL for (int axis = 3; axis >= 0; axis--) {
-    first[axis] = launch->mask_sums[axis] ? 0 : take_axis(&index, sizes[axis]);
-    end[axis] = launch->mask_sums[axis] ? sizes[axis] : first[axis] + 1;
+    place[axis] = launch->mask_sums[axis] ? 0 : take_axis(&index, sizes[axis]);
+    has_tile &= sizes[axis] > 0;
   }
 
   accumulator totals[MOST_SCORES];
   clear_accumulators(totals, score_fragments(shape));
-  NO_UNROLL for (int batch = first[0]; batch < end[0]; batch++) {
-    NO_UNROLL for (int head = first[1]; head < end[1]; head++) {
-      NO_UNROLL for (int down = first[2]; down < end[2]; down++) {
-        NO_UNROLL for (int across = first[3]; across < end[3]; across++) {
-          add_tile(launch, shape, totals, batch, head, down * own_rows(shape), across * shape.step_rows);
-        }
-      }
+  NO_UNROLL while (has_tile) {
+    add_tile(launch, shape, totals, place[0], place[1], place[2] * own_rows(shape), place[3] * shape.step_rows);
+    // The summed axes turn as an odometer's wheels do, and end where they began.
+    has_tile = false;
+    UNROLL for (int axis = 3; axis >= 0; axis--) {
+      if (has_tile || !launch->mask_sums[axis]) continue;
+      has_tile = place[axis] + 1 < sizes[axis];
+      place[axis] = has_tile ? place[axis] + 1 : 0;
     }
   }
 
@@ -72,9 +74,9 @@ DEVICE void find_grad_mask(const ad_backward_launch *launch, ad_attention_shape 
   block_barrier();
   if (launch->mask_sums[2]) fold_tile(tile, own_rows(shape), true);
   if (launch->mask_sums[3]) fold_tile(tile, own_rows(shape), false);
-  const global_matrix to = head_matrix(&launch->grad_mask, first[0], first[1], launch->mask_sums[2] ? 1 : p->queries,
+  const global_matrix to = head_matrix(&launch->grad_mask, place[0], place[1], launch->mask_sums[2] ? 1 : p->queries,
                                        launch->mask_sums[3] ? 1 : p->keys);
-  store_tile(&to, first[2] * own_rows(shape), first[3] * shape.step_rows, tile, own_rows(shape), team_of(shape));
+  store_tile(&to, place[2] * own_rows(shape), place[3] * shape.step_rows, tile, own_rows(shape), team_of(shape));
 }
 
 KERNEL(grad_mask_f16, ad_backward_launch, THREADS, 2) { find_grad_mask(&args, grad_mask_shape(ANYDIM_F16)); }

@@ -39,13 +39,15 @@ DEVICE shared_tile take_weights(char **next, ad_attention_shape shape) {
   return tile_from_row(all, first_warp_row(shape));
 }
 
+DEVICE transfer transfer_of_rows(ad_attention_shape shape, shared_tile tile, int rows, const global_matrix *matrix,
+                                 int row, int column) {
+  return transfer_of(tile, rows, matrix, wide(row), wide(column), team_of(shape), !shape.takes_any_layout);
+}
+
 DEVICE void stage_rows(ad_attention_shape shape, shared_tile tile, int rows, const global_matrix *matrix, int row,
                        int column) {
-  if (shape.takes_any_layout) {
-    stage_tile(tile, rows, matrix, wide(row), wide(column), team_of(shape));
-  } else {
-    stage_padded(tile, rows, matrix, wide(row), wide(column), team_of(shape));
-  }
+  const transfer whole = transfer_of_rows(shape, tile, rows, matrix, row, column);
+  stage_at_once(&whole);
 }
 
 /// Waits until all that has been staged can be read, which is also when every warp is done with what it read before.
@@ -56,7 +58,9 @@ DEVICE void await_tiles(void) {
 
 /// A dim that reached no further than half the width would have had a narrower kernel. So the first half needs no
 /// branch, and the compiler can overlap its loads with its multiplies.
-DEVICE bool is_beyond(int column, int columns, int width) { return column >= width / 2 && column >= columns; }
+DEVICE bool is_beyond(int column, int columns, int width) {
+  return column >= width / 2 && column >= same_in_warp(columns);
+}
 
 DEVICE void dot_on_tensor_cores(ad_attention_shape shape, accumulator scores[], shared_tile own, shared_tile other,
                                 int dim) {
@@ -124,16 +128,33 @@ DEVICE void dot_in_pieces(ad_attention_shape shape, accumulator scores[], shared
   }
 }
 
+/// Most of a long row's probabilities are below 2^-14, where f16's subnormals start. For a card that would flush those,
+/// `combine` multiplies them by this, and so its sums are this many times too large.
+DEVICE float probability_gain(ad_attention_shape shape) {
+  return FLUSHES_SUBNORMALS && shape.dtype == ANYDIM_F16 ? 0x1p15f : 1;
+}
+
+typedef enum { PROBABILITIES, GRADIENTS } weights_kind; ///< From 0 to 1, or of any size.
+
 DEVICE void combine_on_tensor_cores(ad_attention_shape shape, accumulator sums[], const accumulator weights[],
-                                    shared_tile other, int columns) {
+                                    weights_kind kind, shared_tile other, int columns) {
   const int down = fragments_down(shape), deep = scores_across(shape), across = sums_across(shape);
   operand_a a[MOST_SCORES];
-  UNROLL for (int f = 0; f < down * deep; f++) a[f] = operand_of(shape.dtype, &weights[f]);
+  UNROLL for (int f = 0; f < down * deep; f++) {
+    accumulator own = weights[f];
+    FOR_LANE_ROWS (i) {
+      FOR_LANE_COLUMNS (j) own.at[i][j] *= kind == PROBABILITIES ? probability_gain(shape) : 1;
+    }
+    a[f] = operand_of(shape.dtype, &own);
+  }
   UNROLL for (int n = 0; n < across; n++) {
     if (is_beyond(n * FRAGMENT, columns, shape.slice)) break;
     UNROLL for (int k = 0; k < deep; k++) {
       const operand_b b = load_b(other, k * FRAGMENT, n * FRAGMENT);
-      UNROLL for (int m = 0; m < down; m++) multiply_add(shape.dtype, &sums[m * across + n], a[m * deep + k], b);
+      UNROLL for (int m = 0; m < down; m++) {
+        if (kind == PROBABILITIES) multiply_add(shape.dtype, &sums[m * across + n], a[m * deep + k], b);
+        if (kind == GRADIENTS) multiply_add_tiny(shape.dtype, &sums[m * across + n], a[m * deep + k], b);
+      }
     }
   }
 }
@@ -173,13 +194,13 @@ DEVICE void spread_out(shared_tile tile, const accumulator fragments[], int down
 }
 
 /// Computes the slice from `first_column` on, of rows of `dim`. `other` has the piece of those rows with that column.
-DEVICE void combine(ad_attention_shape shape, accumulator sums[], const accumulator weights[], shared_tile scratch,
-                    shared_tile other, int first_column, int dim) {
+DEVICE void combine(ad_attention_shape shape, accumulator sums[], const accumulator weights[], weights_kind kind,
+                    shared_tile scratch, shared_tile other, int first_column, int dim) {
   if (shape.dtype == ANYDIM_F32) {
     spread_out(scratch, weights, fragments_down(shape), scores_across(shape));
     combine_by_fma(shape, sums, scratch, other, dim - first_column);
   } else {
-    combine_on_tensor_cores(shape, sums, weights, tile_from_column(other, first_column), dim - first_column);
+    combine_on_tensor_cores(shape, sums, weights, kind, tile_from_column(other, first_column), dim - first_column);
   }
 }
 

@@ -63,7 +63,7 @@ DEVICE void find_logits(const ad_gpu_attention *p, ad_attention_shape shape, acc
   if (softcap == 0) return;
   const float inverse = p->inverse_softcap;
   FOR_SCORES (shape, f, i, j) {
-    const float squashed = tanhf(scores[f].at[i][j] * inverse);
+    const float squashed = tanh_of(scores[f].at[i][j] * inverse);
     scores[f].at[i][j] = softcap * squashed;
     if (gradients) gradients[f].at[i][j] *= fmaf(-squashed, squashed, 1);
   }

@@ -52,15 +52,49 @@ DEVICE query_table head_table(const ad_backward_launch *launch, int batch, int h
   return table_at(launch->tables + index * wide(launch->table_queries) * table_bytes(1), launch->table_queries);
 }
 
-/// Starts to copy a part of such a table, from an even query on.
-DEVICE void stage_table(query_table to, query_table from, int first_query, team threads) {
-  const unsigned pairs = (unsigned)to.queries / 2;
-  UNROLL for (int first = 0; first < AD_QUERY_FIELDS * (int)pairs; first += threads.size) {
-    const unsigned i = (unsigned)(first + threads.member);
+/// A table moves in chunks of two queries, and has no more queries than a block has threads.
+enum { TABLE_TURNS = AD_QUERY_FIELDS / 2 };
+
+/// A copy of a part of such a table, from an even query on, in the manner of transfer.h.
+typedef struct {
+  query_table to, from;
+  int first_query;
+  team threads;
+  bits128 held[TABLE_TURNS];
+} table_transfer;
+
+DEVICE table_transfer table_transfer_of(query_table to, query_table from, int first_query, team threads) {
+  const table_transfer planned = {to, from, first_query, threads, {{{0}}}};
+  return planned;
+}
+
+DEVICE void start_table(table_transfer *t) {
+  const unsigned pairs = (unsigned)t->to.queries / 2;
+  UNROLL for (int turn = 0; turn < TABLE_TURNS; turn++) {
+    const unsigned i = (unsigned)(turn * t->threads.size + t->threads.member);
     const int field = (int)(i / pairs), entry = (int)(i % pairs * 2);
-    if (field < AD_QUERY_FIELDS)
-      async_copy_128(field_address(to, field, entry), field_address(from, field, first_query + entry), CHUNK_BYTES);
+    if (turn * t->threads.size >= AD_QUERY_FIELDS * (int)pairs || field >= AD_QUERY_FIELDS) continue;
+    const char *from = field_address(t->from, field, t->first_query + entry);
+    if (HAS_ASYNC_COPIES) {
+      async_copy_128(field_address(t->to, field, entry), from, CHUNK_BYTES);
+    } else {
+      t->held[turn] = global_load_128(from);
+    }
   }
+}
+
+DEVICE void finish_table(const table_transfer *t) {
+  const int chunks = HAS_ASYNC_COPIES ? 0 : table_bytes(t->to.queries) / CHUNK_BYTES;
+  UNROLL for (int turn = 0; turn < TABLE_TURNS; turn++) {
+    const int i = turn * t->threads.size + t->threads.member;
+    if (turn * t->threads.size < chunks && i < chunks) shared_store_128(t->to.base + i * CHUNK_BYTES, t->held[turn]);
+  }
+}
+
+DEVICE void stage_table(query_table to, query_table from, int first_query, team threads) {
+  table_transfer whole = table_transfer_of(to, from, first_query, threads);
+  start_table(&whole);
+  finish_table(&whole);
 }
 
 #endif

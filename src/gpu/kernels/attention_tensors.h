@@ -3,7 +3,7 @@
 #define AD_GPU_KERNELS_ATTENTION_TENSORS_H
 
 #include "gpu/attention_launch.h"
-#include "gpu/tile/staging.h"
+#include "gpu/tile/transfer.h"
 
 /// Takes the fastest of the axes that are left in a block's index.
 DEVICE int take_axis(unsigned *index, int size) {

@@ -1,4 +1,4 @@
-// A block of a matrix product. Steps of a and b are copied asynchronously into a ring of stages, several steps ahead of
+// A block of a matrix product. Steps of a and b are copied into a ring of stages, one or more steps ahead of
 // the warps, which keep the sums in registers. The finished sums go through shared memory, so that the epilogue and the
 // stores see whole rows.
 #include "gpu/kernels/gemm_finish.h"
@@ -25,13 +25,11 @@ DEVICE shared_tile tile_of(ad_gemm_shape shape, const factor *side, int stage) {
   return tile_at(base, shape.dtype, side->rows_are_places ? shape.depth : side->places);
 }
 
-DEVICE void stage_factor(ad_gemm_shape shape, const factor *side, int stage, int64_t k) {
+DEVICE transfer transfer_of_step(ad_gemm_shape shape, const factor *side, int stage, int64_t k) {
   const shared_tile tile = tile_of(shape, side, stage);
-  if (side->rows_are_places) {
-    stage_padded(tile, side->places, &side->matrix, side->first_place, k, block_team(GEMM_THREADS));
-  } else {
-    stage_padded(tile, shape.depth, &side->matrix, k, side->first_place, block_team(GEMM_THREADS));
-  }
+  const team threads = block_team(GEMM_THREADS);
+  if (side->rows_are_places) return transfer_of(tile, side->places, &side->matrix, side->first_place, k, threads, true);
+  return transfer_of(tile, shape.depth, &side->matrix, k, side->first_place, threads, true);
 }
 
 // With constant layouts. Turn t starts the copy of step t, and multiplies the step that was started `ahead` turns ago.
@@ -46,25 +44,27 @@ DEVICE void add_products(ad_gemm_shape shape, accumulator sums[], const gemm_pla
   NO_UNROLL for (int turn = 0, stage = 0; turn < steps + ahead; turn++) {
     // After the barrier the oldest step has arrived for every thread, and none still reads the stage to be filled.
     if (turn >= ahead) {
-      if (shape.stages == 4)
-        async_wait(2);
-      else
-        async_wait(1);
+      if (shape.stages == 4) async_wait(2);
+      if (shape.stages == 3) async_wait(1);
+      if (shape.stages == 2) async_wait(0);
       block_barrier();
     }
+    transfer next_a = transfer_of_step(shape, &a, stage, first_k + (int64_t)turn * shape.depth);
+    transfer next_b = transfer_of_step(shape, &b, stage, first_k + (int64_t)turn * shape.depth);
     if (turn < steps) {
-      stage_factor(shape, &a, stage, first_k + (int64_t)turn * shape.depth);
-      stage_factor(shape, &b, stage, first_k + (int64_t)turn * shape.depth);
+      start_transfer(&next_a);
+      start_transfer(&next_b);
     }
     async_commit();
     stage = stage + 1 < shape.stages ? stage + 1 : 0;
-    if (turn < ahead) continue;
     const factor_tile left = {tile_of(shape, &a, stage), a.rows_are_places, first_warp_row(shape)};
     const factor_tile right = {tile_of(shape, &b, stage), b.rows_are_places, first_warp_column(shape)};
-    if (shape.dtype == ANYDIM_F32)
-      step_by_fma(shape, sums, left, right);
-    else
-      step_on_tensor_cores(shape, sums, left, right);
+    if (turn >= ahead && shape.dtype == ANYDIM_F32) step_by_fma(shape, sums, left, right);
+    if (turn >= ahead && shape.dtype != ANYDIM_F32) step_on_tensor_cores(shape, sums, left, right);
+    if (turn < steps) {
+      finish_transfer(&next_a);
+      finish_transfer(&next_b);
+    }
   }
   async_wait(0);
   block_barrier();
@@ -96,9 +96,13 @@ DEVICE void multiply_block(const ad_gemm_launch *launch, ad_gemm_shape shape) {
   finish_block(launch, &at, tile, shape.rows, at.task->parts > 1);
 }
 
-KERNEL(gemm_f16_wide, ad_gemm_launch, GEMM_THREADS, 2) { multiply_block(&args, gemm_shape(ANYDIM_F16, false)); }
-KERNEL(gemm_f16_thin, ad_gemm_launch, GEMM_THREADS, 3) { multiply_block(&args, gemm_shape(ANYDIM_F16, true)); }
-KERNEL(gemm_bf16_wide, ad_gemm_launch, GEMM_THREADS, 2) { multiply_block(&args, gemm_shape(ANYDIM_BF16, false)); }
-KERNEL(gemm_bf16_thin, ad_gemm_launch, GEMM_THREADS, 3) { multiply_block(&args, gemm_shape(ANYDIM_BF16, true)); }
-KERNEL(gemm_f32_wide, ad_gemm_launch, GEMM_THREADS, 2) { multiply_block(&args, gemm_shape(ANYDIM_F32, false)); }
-KERNEL(gemm_f32_thin, ad_gemm_launch, GEMM_THREADS, 3) { multiply_block(&args, gemm_shape(ANYDIM_F32, true)); }
+KERNEL(gemm_f16_wide, ad_gemm_launch, GEMM_THREADS, 2) { multiply_block(&args, gemm_shape(FAMILY, ANYDIM_F16, false)); }
+KERNEL(gemm_f16_thin, ad_gemm_launch, GEMM_THREADS, 3) { multiply_block(&args, gemm_shape(FAMILY, ANYDIM_F16, true)); }
+KERNEL(gemm_bf16_wide, ad_gemm_launch, GEMM_THREADS, 2) {
+  multiply_block(&args, gemm_shape(FAMILY, ANYDIM_BF16, false));
+}
+KERNEL(gemm_bf16_thin, ad_gemm_launch, GEMM_THREADS, 3) {
+  multiply_block(&args, gemm_shape(FAMILY, ANYDIM_BF16, true));
+}
+KERNEL(gemm_f32_wide, ad_gemm_launch, GEMM_THREADS, 2) { multiply_block(&args, gemm_shape(FAMILY, ANYDIM_F32, false)); }
+KERNEL(gemm_f32_thin, ad_gemm_launch, GEMM_THREADS, 3) { multiply_block(&args, gemm_shape(FAMILY, ANYDIM_F32, true)); }

@@ -5,8 +5,6 @@
 #include "gpu/kernels/epilogue.h"
 #include "gpu/kernels/gemm_matrices.h"
 
-enum { GEMM_THREADS = AD_GEMM_WARPS * WARP_LANES };
-
 typedef struct {
   const ad_gemm_task *task;
   unsigned batch, part;

@@ -3,7 +3,9 @@
 #define AD_GPU_KERNELS_GEMM_MATRICES_H
 
 #include "gpu/gemm_launch.h"
-#include "gpu/tile/staging.h"
+#include "gpu/tile/transfer.h"
+
+enum { GEMM_THREADS = AD_GEMM_THREADS(FAMILY), GEMM_WARPS = GEMM_THREADS / WARP_LANES };
 
 DEVICE global_matrix matrix_of_batch(const ad_gpu_matrices *matrices, const ad_gpu_batches *batches, unsigned batch,
                                      int64_t rows, int64_t columns) {

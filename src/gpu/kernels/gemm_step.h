@@ -2,14 +2,13 @@
 #ifndef AD_GPU_KERNELS_GEMM_STEP_H
 #define AD_GPU_KERNELS_GEMM_STEP_H
 
-#include "gpu/gemm_launch.h"
-#include "gpu/tile/staging.h"
+#include "gpu/kernels/gemm_matrices.h"
 
 /// The most fragments along either side of a warp's sums. Those that a shape leaves unused cost nothing.
 enum { MOST_SIDE = 4 };
 
 DEVICE int warp_rows(ad_gemm_shape shape) { return shape.rows / shape.warps_down; }
-DEVICE int warp_columns(ad_gemm_shape shape) { return AD_GEMM_COLUMNS / (AD_GEMM_WARPS / shape.warps_down); }
+DEVICE int warp_columns(ad_gemm_shape shape) { return AD_GEMM_COLUMNS / (GEMM_WARPS / shape.warps_down); }
 DEVICE int first_warp_row(ad_gemm_shape shape) {
   return (int)((unsigned)warp_index() % (unsigned)shape.warps_down) * warp_rows(shape);
 }

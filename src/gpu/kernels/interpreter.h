@@ -55,10 +55,10 @@ DEVICE float operate(ad_opcode opcode, float x, float a) {
   case AD_OP_RSQRT: return 1.0f / sqrtf(x);
   case AD_OP_EXP: return expf(x);
   case AD_OP_LOG: return logf(x);
-  case AD_OP_TANH: return tanhf(x);
-  case AD_OP_ERF: return erff(x);
+  case AD_OP_TANH: return tanh_of(x);
+  case AD_OP_ERF: return erf_of(x);
   case AD_OP_SIGMOID: return logistic(x);
-  case AD_OP_GELU: return gated(x, 0.5f * erfcf(-0.707106781f * x));
+  case AD_OP_GELU: return gated(x, 0.5f * erfc_of(-0.707106781f * x));
   // x * (1 + tanh(u)) / 2 = x * sigmoid(2u), where u = sqrt(2 / pi) * (x + 0.044715 * x^3).
   case AD_OP_GELU_TANH: return gated(x, logistic(x * fmaf(x * x, 1.59576912f * 0.044715f, 1.59576912f)));
   case AD_OP_SILU: return gated(x, logistic(x));

@@ -3,7 +3,7 @@
 #define AD_GPU_TILE_ELEMENTS_H
 
 #include "base/dtype.h"
-#include "gpu/tile/ptx.h"
+#include "gpu/tile/instructions.h"
 
 /// For f16 and bf16.
 DEVICE float widen_half(anydim_dtype dtype, uint16_t half) {

@@ -81,11 +81,14 @@ DEVICE halves_request request_halves(const global_matrix *matrix, readable_span 
 
 DEVICE bits128 gather_halves(const char *from, int64_t stride_bytes, int count) {
   bits128 halves = {{0}};
-  UNROLL for (int i = 0; i < CHUNK_HALVES; i++) {
-    if (i < count) halves.words[i / 2] |= (uint32_t)global_load_16(from + i * stride_bytes) << i % 2 * 16;
+  UNROLL for (int i = 0; i < CHUNK_HALVES; i++, from += stride_bytes) {
+    if (i < count) halves.words[i / 2] |= (uint32_t)global_load_16(from) << i % 2 * 16;
   }
   return halves;
 }
+
+/// Given `first ? x[i] : x[j]`, clang would choose between the indices.
+DEVICE uint32_t either(bool first, uint32_t a, uint32_t b) { return first ? a : b; }
 
 /// Those outside the matrix are 0.
 DEVICE bits128 receive_halves(const global_matrix *matrix, const halves_request *request) {
@@ -96,8 +99,8 @@ DEVICE bits128 receive_halves(const global_matrix *matrix, const halves_request 
   const unsigned skew = (unsigned)((uintptr_t)request->from % CHUNK_BYTES);
   uint32_t words[8];
   UNROLL for (int i = 0; i < 8; i++) words[i] = i < 4 ? request->low.words[i % 4] : request->high.words[i % 4];
-  UNROLL for (int i = 0; i < 6; i++) words[i] = skew & 8 ? words[i + 2] : words[i];
-  UNROLL for (int i = 0; i < 5; i++) words[i] = skew & 4 ? words[i + 1] : words[i];
+  UNROLL for (int i = 0; i < 6; i++) words[i] = either(skew & 8, words[i + 2], words[i]);
+  UNROLL for (int i = 0; i < 5; i++) words[i] = either(skew & 4, words[i + 1], words[i]);
   bits128 halves;
   UNROLL for (int i = 0; i < 4; i++) {
     const uint32_t pair = (uint32_t)(((uint64_t)words[i + 1] << 32 | words[i]) >> (skew & 2) * 8);

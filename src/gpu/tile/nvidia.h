@@ -4,7 +4,7 @@
 
 #include "gpu/tile/shared_tile.h"
 
-enum { WARP_LANES = 32, LANE_ROWS = 2, LANE_COLUMNS = 4 };
+enum { LANE_ROWS = 2, LANE_COLUMNS = 4 };
 
 typedef struct {
   float at[LANE_ROWS][LANE_COLUMNS];
@@ -20,7 +20,6 @@ typedef struct {
   uint32_t quarters[4];
 } operand_b;
 
-DEVICE int lane_index(void) { return (int)((unsigned)thread_index() % WARP_LANES); }
 DEVICE int lane_row(int i) { return (lane_index() >> 2) + 8 * i; }
 DEVICE int lane_column(int j) { return (lane_index() & 3) * 2 + (j % 2 + j / 2 * 8); }
 
@@ -97,6 +96,10 @@ DEVICE void load_lane_columns(float to[LANE_COLUMNS], shared_tile tile, int row,
     const bits64 pair = shared_load_64(tile_address_from(tile, offset, 0, column + j * 4));
     UNROLL for (int e = 0; e < 2; e++) to[j + e] = float_of_bits(pair.words[e]);
   }
+}
+
+DEVICE void multiply_add_tiny(anydim_dtype dtype, accumulator *c, operand_a a, operand_b b) {
+  multiply_add(dtype, c, a, b);
 }
 
 DEVICE float row_max(float x) {

@@ -1,4 +1,4 @@
-// NVIDIA's instructions, one to a function. The emulator replaces this header and no other, so nothing here may hold
+// NVIDIA's instructions, one to a function. The emulator replaces this header, so nothing here may hold
 // logic: what is written here runs only on hardware.
 //
 // Device code is in the common subset of C11 and CUDA C++. It reaches global and shared memory only through these
@@ -31,9 +31,11 @@ typedef struct {
 // Grids and blocks have one dimension.
 
 DEVICE int thread_index(void) { return (int)threadIdx.x; }
-DEVICE int block_threads(void) { return (int)blockDim.x; }
 DEVICE int block_index(void) { return (int)blockIdx.x; }
 DEVICE int grid_blocks(void) { return (int)gridDim.x; }
+
+/// For a value that is the same in every lane of the warp.
+DEVICE int same_in_warp(int x) { return x; }
 
 /// The block's shared memory, of the size that the launch asked for.
 DEVICE char *shared_memory(void) {
@@ -46,7 +48,6 @@ DEVICE void warp_barrier(void) { __syncwarp(); }
 
 DEVICE float warp_shuffle(float value, int from_lane) { return __shfl_sync(~0u, value, from_lane); }
 DEVICE float warp_shuffle_xor(float value, int lane_mask) { return __shfl_xor_sync(~0u, value, lane_mask); }
-DEVICE bool warp_any(bool condition) { return __any_sync(~0u, condition); }
 
 // Memory.
 
@@ -64,7 +65,6 @@ DEVICE bits128 global_load_128(const void *from) {
   return {{x.x, x.y, x.z, x.w}};
 }
 
-DEVICE void global_store_8(void *to, uint8_t x) { *(uint8_t *)to = x; }
 DEVICE void global_store_16(void *to, uint16_t x) { *(uint16_t *)to = x; }
 DEVICE void global_store_32(void *to, uint32_t x) { *(uint32_t *)to = x; }
 DEVICE void global_store_64(void *to, bits64 x) { *(uint2 *)to = make_uint2(x.words[0], x.words[1]); }
@@ -73,7 +73,6 @@ DEVICE void global_store_128(void *to, bits128 x) {
   *(uint4 *)to = make_uint4(x.words[0], x.words[1], x.words[2], x.words[3]);
 }
 
-DEVICE uint16_t shared_load_16(const void *from) { return *(const uint16_t *)from; }
 DEVICE uint32_t shared_load_32(const void *from) { return *(const uint32_t *)from; }
 DEVICE bits64 shared_load_64(const void *from) { return global_load_64(from); }
 DEVICE bits128 shared_load_128(const void *from) { return global_load_128(from); }
@@ -175,5 +174,9 @@ DEVICE float fast_reciprocal(float x) {
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
   return y;
 }
+
+DEVICE float tanh_of(float x) { return tanhf(x); }
+DEVICE float erf_of(float x) { return erff(x); }
+DEVICE float erfc_of(float x) { return erfcf(x); }
 
 #endif

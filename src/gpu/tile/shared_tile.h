@@ -3,7 +3,7 @@
 #define AD_GPU_TILE_SHARED_TILE_H
 
 #include "base/dtype.h"
-#include "gpu/tile/ptx.h"
+#include "gpu/tile/instructions.h"
 
 enum {
   FRAGMENT = 16,         ///< The rows, and the columns, of what a warp multiplies at once.
@@ -37,23 +37,28 @@ DEVICE shared_tile tile_from_column(shared_tile tile, int column) {
   return tile;
 }
 
-/// Where an element is, in bytes. A row's chunks are permuted by an XOR with its number, so that the same chunk of 8
-/// rows covers all the banks. The number's bits are rotated, so that the same two chunks of 4 rows do too. Narrow rows
-/// share a line of banks, and those that do share a permutation.
-DEVICE int tile_offset(shared_tile tile, int row, int column) {
+/// A row's chunks are permuted by an XOR with its number, so that the same chunk of 8 rows covers all the banks. The
+/// number's bits are rotated, so that the same two chunks of 4 rows do too. Narrow rows share a line of banks, and
+/// those that do share a permutation.
+DEVICE int tile_twist(shared_tile tile, int row) {
   const unsigned row_bytes = (unsigned)tile_row_bytes(tile);
   // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a tile's rows are never empty.
   const unsigned rows_in_line = row_bytes < BANK_LINE_BYTES ? BANK_LINE_BYTES / row_bytes : 1;
   const unsigned lines = 8 / rows_in_line, line = (unsigned)row % 8 / rows_in_line;
-  const unsigned twist = (2 * line % lines + 2 * line / lines) * CHUNK_BYTES;
-  return (int)((unsigned)row * row_bytes + ((unsigned)(column * tile_element_bytes(tile)) ^ twist));
+  return (int)((2 * line % lines + 2 * line / lines) * CHUNK_BYTES);
+}
+
+/// Where an element is, in bytes.
+DEVICE int tile_offset(shared_tile tile, int row, int column) {
+  const unsigned in_row = (unsigned)(column * tile_element_bytes(tile)) ^ (unsigned)tile_twist(tile, row);
+  return (int)((unsigned)row * (unsigned)tile_row_bytes(tile) + in_row);
 }
 
 DEVICE char *tile_address(shared_tile tile, int row, int column) { return tile.base + tile_offset(tile, row, column); }
 
-/// The address `rows` and `columns` on from the element at `offset`. `rows` is a multiple of 8, and `columns` has no
-/// bit in common with the element's column. In this form an unrolled loop keeps a few addresses in registers, and
-/// reaches the rest by constants.
+/// The address `rows` and `columns` on from the element at `offset`. `columns` has no bit in common with the element's
+/// column. `rows` is a multiple of 8, or else has none in common with its row, and `offset` has been XORed with its
+/// twist. In this form an unrolled loop keeps a few addresses in registers, and reaches the rest by constants.
 DEVICE char *tile_address_from(shared_tile tile, int offset, int rows, int columns) {
   const int bytes = columns * tile_element_bytes(tile);
   return tile.base + (offset ^ (bytes & (BANK_LINE_BYTES - 1))) +

@@ -35,16 +35,21 @@ DEVICE tile_share share_of(shared_tile tile, int piece_columns, team threads) {
   return share;
 }
 
+/// Of the thread's piece `rows` rows after its first, a constant.
+DEVICE char *share_address(shared_tile tile, tile_share share, int rows) {
+  return tile_address_from(tile, tile_offset(tile, share.row + rows % 8, share.column), rows - rows % 8, 0);
+}
+
 /// Copies the first `bytes` of each of the thread's chunks. Only a matrix's last tile pays for asking where it ends.
 DEVICE void stage_share(shared_tile tile, int rows, const global_matrix *matrix, int64_t row, int64_t column,
                         tile_share share, int bytes) {
   const int64_t column_bytes = (column + share.column) * tile_element_bytes(tile);
   if (share.row_step > rows && share.row >= rows) return;
-  if (matrix->fold == 1 && row + rows <= matrix->rows) {
+  // Where a copy waits for its load, only those with no branch between them are under way together.
+  if (matrix->fold == 1 && row + rows <= matrix->rows && (HAS_ASYNC_COPIES || bytes == CHUNK_BYTES)) {
     const char *from = matrix_row(matrix, row + share.row) + column_bytes;
     UNROLL for (int r = 0; r < rows; r += share.row_step, from += share.row_step * matrix->row_bytes) {
-      const int offset = tile_offset(tile, share.row + r % 8, share.column);
-      async_copy_128(tile_address_from(tile, offset, r - r % 8, 0), from, bytes);
+      async_copy_128(share_address(tile, share, r), from, bytes);
     }
   } else {
     NO_UNROLL for (int r = share.row; r < rows; r += share.row_step) {
@@ -75,7 +80,7 @@ DEVICE void stage_padded(shared_tile tile, int rows, const global_matrix *matrix
 /// For any matrix of the tile's dtype, f16 or bf16. It passes through registers.
 DEVICE void stage_halves(shared_tile tile, int rows, const global_matrix *matrix, int64_t row, int64_t column,
                          team threads) {
-  enum { MOST_AT_ONCE = 4 };
+  enum { MOST_AT_ONCE = FAMILY == AD_NVIDIA ? 4 : 2 }; // On AMD, each request's conditions take scalar registers.
   const tile_share share = share_of(tile, CHUNK_HALVES, threads);
   const int at_once = rows >= MOST_AT_ONCE * share.row_step ? MOST_AT_ONCE : 1;
   const readable_span span = readable_span_of(matrix);

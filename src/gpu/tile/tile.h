@@ -1,4 +1,4 @@
-// The vocabulary that kernels are written in. It does not say which lane holds what, nor how wide a warp is: a vendor's
+// The vocabulary that kernels are written in. It does not say which lane holds what, nor how wide a warp is: a family's
 // header decides that, and defines what is listed here. Matrices in global memory are in staging.h.
 //
 // A warp works on fragments of 16 x 16 elements, spread over its lanes:
@@ -12,6 +12,7 @@
 //   operand_a load_a(tile, m, k)                    operand_a load_a_transposed(tile, k, m)
 //   operand_b load_b(tile, k, n)                    operand_b load_b_transposed(tile, n, k)
 //   void multiply_add(dtype, &c, a, b)              c[m, n] += a[m, k] · b[k, n]
+//   void multiply_add_tiny(dtype, &c, a, b)         likewise, keeping subnormals even where FLUSHES_SUBNORMALS
 //   operand_a operand_of(dtype, &c)                 c, rounded
 //   void store_accumulator(tile, row, column, &c)   into a tile of f32
 //   void load_lane_columns(x, tile, row, column)    x[j] = tile[row, column + lane_column(j)], of f32, for any row
@@ -21,9 +22,15 @@
 #ifndef AD_GPU_TILE_TILE_H
 #define AD_GPU_TILE_TILE_H
 
+#if defined(AD_FOR_CDNA)
+#include "gpu/tile/cdna.h"
+#elif defined(AD_FOR_RDNA)
+#include "gpu/tile/rdna.h"
+#else
 #include "gpu/tile/nvidia.h"
+#endif
 
-DEVICE int warp_index(void) { return (int)((unsigned)thread_index() / WARP_LANES); }
+DEVICE int warp_index(void) { return same_in_warp((int)((unsigned)thread_index() / WARP_LANES)); }
 
 /// The order of the additions is fixed, and every lane gets the same bits.
 DEVICE float warp_sum(float x) {

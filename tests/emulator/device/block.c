@@ -18,11 +18,11 @@ static const char *const stop_names[] = {
     [EMU_BLOCK_BARRIER] = "a barrier",
     [EMU_SHUFFLE] = "a shuffle",
     [EMU_WARP_BARRIER] = "a warp barrier",
-    [EMU_VOTE] = "a vote",
     [EMU_LOAD_MATRICES] = "an ldmatrix",
     [EMU_MMA_F16] = "an mma of f16",
     [EMU_LOAD_MATRICES_TRANSPOSED] = "an ldmatrix.trans",
     [EMU_MMA_BF16] = "an mma of bf16",
+    [EMU_MMA_F32] = "an mma of f32",
 };
 
 void emu_raise(emu_fault_kind kind, const char *format, ...) {
@@ -77,11 +77,27 @@ static void start_thread(emu_block *block, int index, bool backwards) {
   thread->rbp = NULL;
   thread->next = lane == last_lane ? &block->scheduler : thread + (backwards ? -1 : 1);
   thread->warp = &block->warps[index / EMU_WARP_LANES];
-  thread->warp->voting = thread->warp->has_multiplied = false;
+  thread->warp->has_multiplied = false;
   thread->block = block;
   thread->index = index;
   thread->lane = lane;
   thread->copy_count = thread->copy_group = 0;
+}
+
+// Results go apart from operands, since the first lane may reach its next instruction before the last has resumed.
+static bool serve_warp(emu_block *block, emu_thread *lanes, emu_stop stop) {
+  emu_warp *warp = lanes->warp;
+  const char *fault = NULL;
+  switch (stop) {
+  case EMU_WARP_BARRIER: emu_report_barrier(lanes, EMU_WARP_LANES); break;
+  case EMU_SHUFFLE: memcpy(warp->shuffled, warp->offered, sizeof warp->shuffled); break;
+  default: fault = emu_serve_matrices(warp, stop); break;
+  }
+  if (!fault) return true;
+  block->fault.kind = EMU_ILLEGAL_INSTRUCTION;
+  snprintf(block->fault.message, sizeof block->fault.message, "%s, block %d: %s", block->launch.kernel->name,
+           block->index, fault);
+  return false;
 }
 
 // Runs a warp to its next barrier or its end. False on a fault.
@@ -102,8 +118,7 @@ static bool run_warp(emu_block *block, int first, bool backwards) {
       return false;
     }
     if (stop == EMU_EXIT || stop == EMU_BLOCK_BARRIER) return true;
-    if (stop == EMU_WARP_BARRIER) emu_report_barrier(lanes, EMU_WARP_LANES);
-    emu_serve_warp(warp, stop);
+    if (!serve_warp(block, lanes, stop)) return false;
   }
 }
 

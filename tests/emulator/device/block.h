@@ -11,23 +11,30 @@ typedef enum {
   EMU_BLOCK_BARRIER,
   EMU_WARP_BARRIER,
   EMU_SHUFFLE,
-  EMU_VOTE,
   EMU_LOAD_MATRICES,
   EMU_LOAD_MATRICES_TRANSPOSED,
   EMU_MMA_F16,
   EMU_MMA_BF16,
+  EMU_MMA_F32,
 } emu_stop;
+
+/// The registers of an operand, and of the result, of AMD's matrix instructions.
+enum { EMU_LANE_PAIRS = EMU_WARP_LANES == 64 ? 2 : 8, EMU_LANE_SUMS = 16 * 16 / EMU_WARP_LANES };
 
 /// Where lanes leave the operands of a warp's instruction, and find its results.
 typedef struct {
+#ifdef EMU_HIP
+  _Alignas(32) uint32_t a[EMU_WARP_LANES][EMU_LANE_PAIRS], b[EMU_WARP_LANES][EMU_LANE_PAIRS];
+  float product[EMU_LANE_SUMS][EMU_WARP_LANES];
+#else
   _Alignas(32) uint32_t a[EMU_WARP_LANES][4];
   uint32_t b[4][2][8]; ///< By lane % 4, register and lane / 4: each innermost row is two rows of the matrix.
   float product[16][8];
   uint32_t matrices[4][EMU_WARP_LANES];
   const char *rows[EMU_WARP_LANES];
+#endif
   float offered[EMU_WARP_LANES], shuffled[EMU_WARP_LANES];
   uint8_t stops[EMU_WARP_LANES];
-  bool voting, vote;
 
   // For counting: whether the warp has reached an mma, and its bank conflicts since the latest.
   bool has_multiplied;
@@ -97,8 +104,8 @@ void emu_run_block(emu_block *block, bool backwards);
 /// Ends the launch from within a thread, which is never resumed.
 void emu_raise(emu_fault_kind kind, const char *format, ...) __attribute__((format(printf, 2, 3), cold));
 
-/// Carries out a shuffle, a vote, an ldmatrix or an mma.
-void emu_serve_warp(emu_warp *warp, emu_stop stop);
+/// Carries out one of the vendor's matrix instructions. Returns NULL, or what is wrong with its operands.
+const char *emu_serve_matrices(emu_warp *warp, emu_stop stop);
 
 // Memory. `site` is the file and line that makes the access.
 

@@ -8,7 +8,13 @@
 #define EMU_DETECTS_RACES 0
 #endif
 
-enum { EMU_WARP_LANES = 32, EMU_MAX_THREADS = 1024, EMU_MAX_SHARED_BYTES = 227 << 10 };
+#ifdef AD_FOR_CDNA
+enum { EMU_WARP_LANES = 64 };
+#else
+enum { EMU_WARP_LANES = 32 };
+#endif
+
+enum { EMU_MAX_THREADS = 1024, EMU_MAX_SHARED_BYTES = 227 << 10 };
 
 /// Made by the KERNEL macro.
 typedef struct emu_kernel {
@@ -38,7 +44,8 @@ typedef struct {
 emu_fault emu_run(const emu_launch *launch);
 
 // Device addresses are not canonical on x86-64, so the host faults if it touches one, as does a kernel that goes around
-// ptx.h. Each allocation has 2^40 addresses to itself and lies in their middle, so its bounds are checked to the byte.
+// the instructions' header. Each allocation has 2^40 addresses to itself and lies in their middle, so its bounds are
+// checked to the byte.
 #define EMU_SHARED_BASE ((uintptr_t)0x0c << 56)
 #define EMU_GLOBAL_BASE ((uintptr_t)0x0d << 56)
 enum { EMU_ALLOCATION_SHIFT = 40, EMU_MAX_ALLOCATIONS = 1 << 16 };

@@ -3,17 +3,18 @@
 
 CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
   ENTER(NEEDS_CONTEXT);
-  TRY(check_no_capture("cuMemAlloc"));
-  if (bytes == 0) return refuse(CUDA_ERROR_INVALID_VALUE, "cuMemAlloc of 0 bytes");
-  *address = emu_allocate(bytes);
+  TRY(check_no_capture("allocating"));
+  if (bytes == 0) return refuse(CUDA_ERROR_INVALID_VALUE, "an allocation of 0 bytes");
+  *address = (CUdeviceptr)emu_allocate(bytes);
   return *address ? CUDA_SUCCESS : refuse(CUDA_ERROR_OUT_OF_MEMORY, "out of memory");
 }
 
 CUresult cuMemFree(CUdeviceptr address) {
   ENTER(RELEASES);
-  TRY(check_no_capture("cuMemFree"));
+  TRY(check_no_capture("freeing"));
   finish_all_work();
-  return emu_free(address) ? CUDA_SUCCESS : refuse(CUDA_ERROR_INVALID_VALUE, "cuMemFree of what is no allocation");
+  return emu_free((uintptr_t)address) ? CUDA_SUCCESS
+                                      : refuse(CUDA_ERROR_INVALID_VALUE, "freeing what is no allocation");
 }
 
 char *copied_bytes(uintptr_t address, size_t bytes) {
@@ -21,18 +22,9 @@ char *copied_bytes(uintptr_t address, size_t bytes) {
 }
 
 // The host's side is read or written only when the copy runs, as pinned memory is.
-CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+CUresult submit_copy(CUstream stream, uintptr_t to, uintptr_t from, size_t bytes) {
   ENTER(NEEDS_CONTEXT);
   if (!copied_bytes(to, bytes) || !copied_bytes(from, bytes))
     return refuse(CUDA_ERROR_INVALID_VALUE, "a copy of %zu bytes leaves its allocation", bytes);
   return submit(stream, &(work){.kind = COPY, .copy = {to, from, bytes}});
-}
-
-// NOLINTNEXTLINE(readability-non-const-parameter): cuda.h declares it so.
-CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes, void **values, CUdeviceptr address) {
-  ENTER(NEEDS_INIT);
-  if (count != 1 || attributes[0] != CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
-    return refuse(CUDA_ERROR_INVALID_VALUE, "the stand-in knows only a pointer's memory type");
-  *(unsigned *)values[0] = emu_host_address(address, 1) ? CU_MEMORYTYPE_DEVICE : 0;
-  return CUDA_SUCCESS;
 }

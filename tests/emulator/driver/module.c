@@ -1,69 +1,17 @@
-// The stand-in's modules and launches. It reads a fatbin only to see that a card could run it and that it has the
+// The stand-in's modules and launches. It reads an image only to see that a card could run it and that it has the
 // kernel; what runs is the same source, compiled for the host.
 #include <stdio.h>
 #include <string.h>
 
 #include "driver/driver.h"
 
-enum { DEFAULT_SHARED_BYTES = 48 << 10, REGISTERS = 64 << 10, MAX_REGISTERS = 255 };
-
-typedef struct {
-  uint32_t magic;
-  uint16_t version, header_bytes;
-  uint64_t bytes;
-} fatbin_header;
-
-typedef struct {
-  uint16_t kind, version;
-  uint32_t header_bytes;
-  uint64_t bytes;
-  uint32_t unused[3], capability;
-} fatbin_entry;
-
-enum { FATBIN_PTX = 1 };
-static const char FATBIN_MAGIC[] = "\x50\xed\x55\xba", ELF_MAGIC[] = "\177ELF";
-
-struct CUmod_st {
-  object object;
-  const char *file;         // In a build without nvcc, the image is just the name of the file.
-  const char *machine_code; // Unless it is compressed.
-  size_t machine_code_bytes;
-};
-
-struct CUfunc_st {
-  object object;
-  CUmodule module;
-  const emu_kernel *kernel;
-  int allowed_shared_bytes;
-};
-
-static CUresult read_fatbin(const fatbin_header *header, struct CUmod_st *module) {
-  if ((uintptr_t)header % 8) return refuse(CUDA_ERROR_INVALID_VALUE, "a fatbin must be aligned to 8 bytes");
-  const unsigned card = (unsigned)anydim_emulator.settings.capability;
-  const char *first = (const char *)header + header->header_bytes;
-  bool runs = false;
-  for (const char *at = first; at < first + header->bytes;) {
-    const fatbin_entry *entry = (const fatbin_entry *)at;
-    const char *payload = at + entry->header_bytes;
-    runs |= entry->capability <= card && (entry->kind == FATBIN_PTX || entry->capability / 10 == card / 10);
-    if (memcmp(payload, ELF_MAGIC, 4) == 0) {
-      module->machine_code = payload;
-      module->machine_code_bytes = entry->bytes;
-    }
-    at = payload + entry->bytes;
-  }
-  return runs ? CUDA_SUCCESS : refuse(CUDA_ERROR_NO_BINARY_FOR_GPU, "no kernel image for sm_%u", card);
-}
+enum { REGISTERS = 64 << 10, MAX_REGISTERS = 255 };
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
   ENTER(NEEDS_CONTEXT);
-  TRY(check_no_capture("cuModuleLoadData"));
+  TRY(check_no_capture("loading a module"));
   struct CUmod_st loaded = {0};
-  if (strncmp(image, FATBIN_MAGIC, 4) == 0) {
-    TRY(read_fatbin(image, &loaded));
-  } else {
-    loaded.file = image;
-  }
+  TRY(read_image(image, &loaded));
   *module = create_object(MODULE, sizeof loaded);
   loaded.object = (*module)->object;
   **module = loaded;
@@ -73,7 +21,7 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
 CUresult cuModuleUnload(CUmodule module) {
   ENTER(RELEASES);
   TRY(check_handle(MODULE, module));
-  TRY(check_no_capture("cuModuleUnload"));
+  TRY(check_no_capture("unloading a module"));
   for (object *o = objects, *next; o; o = next) {
     next = o->next;
     if (o->kind == FUNCTION && ((CUfunction)o)->module == module) destroy_object(o);
@@ -88,7 +36,7 @@ static bool has_kernel(CUmodule module, const emu_kernel *kernel) {
     snprintf(text, sizeof text, "/%s.cu", module->file);
     return strcmp(strrchr(kernel->path, '/'), text) == 0;
   }
-  snprintf(text, sizeof text, ".text.%s", kernel->name);
+  snprintf(text, sizeof text, "%s%s%s", vendor.kernel_symbol[0], kernel->name, vendor.kernel_symbol[1]);
   return !module->machine_code || memmem(module->machine_code, module->machine_code_bytes, text, strlen(text) + 1);
 }
 
@@ -101,7 +49,7 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
   *function = create_object(FUNCTION, sizeof **function);
   (*function)->module = module;
   (*function)->kernel = kernel;
-  (*function)->allowed_shared_bytes = DEFAULT_SHARED_BYTES;
+  (*function)->allowed_shared_bytes = vendor.default_shared_bytes;
   return CUDA_SUCCESS;
 }
 
@@ -121,17 +69,6 @@ CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfuncti
   return CUDA_SUCCESS;
 }
 
-CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
-  ENTER(NEEDS_CONTEXT);
-  TRY(check_handle(FUNCTION, function));
-  if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)
-    return refuse(CUDA_ERROR_INVALID_VALUE, "the stand-in has no function attribute %d", attribute);
-  if (value > anydim_emulator.settings.shared_bytes)
-    return refuse(CUDA_ERROR_INVALID_VALUE, "the card has not %d bytes of shared memory for a block", value);
-  function->allowed_shared_bytes = value;
-  return CUDA_SUCCESS;
-}
-
 CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction function, int threads,
                                                      size_t shared_bytes) {
   ENTER(NEEDS_CONTEXT);
@@ -141,7 +78,7 @@ CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction fun
   const int by_registers = REGISTERS / (registers_of(function->kernel) * threads);
   *blocks = (int)shared_bytes > function->allowed_shared_bytes
                 ? 0
-                : smaller(smaller(by_memory, by_registers), 2048 / threads);
+                : smaller(smaller(by_memory, by_registers), THREADS_PER_MULTIPROCESSOR / threads);
   return CUDA_SUCCESS;
 }
 
@@ -168,7 +105,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
   const emu_kernel *kernel = function->kernel;
   if (grid_y != 1 || grid_z != 1 || block_y != 1 || block_z != 1 || block_x % EMU_WARP_LANES)
     return refuse(CUDA_ERROR_INVALID_VALUE, "the emulator runs only whole warps, in one dimension");
-  if (grid_x == 0 || grid_x > INT32_MAX) return refuse(CUDA_ERROR_INVALID_VALUE, "a grid of %u blocks", grid_x);
+  if (grid_x == 0 || grid_x > INT32_MAX || (uint64_t)grid_x * block_x > vendor.most_threads)
+    return refuse(CUDA_ERROR_INVALID_VALUE, "a grid of %u blocks", grid_x);
   if (block_x == 0 || block_x > (unsigned)smaller(kernel->max_threads, EMU_MAX_THREADS))
     return refuse(CUDA_ERROR_INVALID_VALUE, "%u threads, where the kernel's bound is %d", block_x, kernel->max_threads);
   if (shared_bytes > (unsigned)function->allowed_shared_bytes)

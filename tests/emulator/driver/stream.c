@@ -77,7 +77,7 @@ static void run(CUcontext context, work *item) {
     const emu_fault fault = is_alive(FUNCTION, item->function)
                                 ? emu_run(&item->launch)
                                 : (emu_fault){EMU_ILLEGAL_INSTRUCTION, "a kernel was unloaded before it ran"};
-    spoil_context(context, &fault);
+    report_fault(context, &fault);
   }
 }
 
@@ -229,14 +229,16 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
 CUresult cuEventSynchronize(CUevent event) {
   ENTER(NEEDS_CONTEXT);
   TRY(check_event(event));
-  TRY(check_no_capture("cuEventSynchronize"));
+  TRY(check_no_capture("waiting for an event"));
   run_until(event->stream, event->ticket);
   return context_error(current_context());
 }
 
+#ifndef EMU_HIP
 // From CUDA 12.8 the header renames this to a second version, which the drivers before that lack.
 #undef cuEventElapsedTime
 __attribute__((visibility("default"))) CUresult cuEventElapsedTime(float *elapsed_ms, CUevent start, CUevent end);
+#endif
 
 CUresult cuEventElapsedTime(float *elapsed_ms, CUevent start, CUevent end) {
   ENTER(NEEDS_CONTEXT);

@@ -39,8 +39,8 @@ static void calls_are_queued_on_the_lent_stream(void **state) {
 static void the_default_stream_has_a_name(void **state) {
   const anydim_attention_args args = decode(*state, 2000);
   const uint64_t before = digest_on_device(*state, &args.out);
-  assert_ptr_equal(ANYDIM_DEFAULT_STREAM, CU_STREAM_LEGACY);
   assert_ok(anydim_context_set_stream(*state, ANYDIM_DEFAULT_STREAM));
+  assert_ptr_equal(describe(*state).stream, ANYDIM_DEFAULT_STREAM);
   assert_ok(anydim_attention(*state, &args));
   assert_int_not_equal(digest_on_device(*state, &args.out), before);
 }
@@ -48,7 +48,7 @@ static void the_default_stream_has_a_name(void **state) {
 static void another_gpus_stream_is_refused(void **state) {
   anydim_context *second;
   anydim_emulator.settings.device_count = 2;
-  assert_ok(anydim_context_create("cuda:1", NULL, &second));
+  assert_ok(anydim_context_create(EMU_DEVICE ":1", NULL, &second));
   const anydim_attention_args args = attention_on_device(*state, ANYDIM_F16, 20, 20, 16);
   assert_ok(anydim_context_set_stream(*state, describe(second).stream));
   assert_refused(anydim_attention(*state, &args), ANYDIM_INVALID, "belong to this GPU");
@@ -75,7 +75,7 @@ static void destroying_a_context_waits_for_its_work_on_a_lent_stream(void **stat
   const anydim_attention_args args = attention_on_device(*state, ANYDIM_F16, 20, 20, 16);
   CUstream stream = create_stream();
   anydim_context *brief;
-  assert_ok(anydim_context_create("cuda", NULL, &brief));
+  assert_ok(anydim_context_create(EMU_DEVICE, NULL, &brief));
   assert_ok(anydim_context_set_workspace(brief, to_device(*state, NULL, 1 << 16), 1 << 16));
   assert_ok(anydim_context_set_stream(brief, stream));
   assert_ok(anydim_attention(brief, &args));
@@ -209,7 +209,7 @@ static void what_a_graph_cannot_hold_is_refused_and_the_capture_goes_on(void **s
   assert_refused(anydim_event_record(event), ANYDIM_INVALID, "being captured");
   assert_ok(anydim_copy(*state, args.out.data, args.q.data, 1));
 
-  assert_ok(anydim_context_create("cuda", NULL, &bystander));
+  assert_ok(anydim_context_create(EMU_DEVICE, NULL, &bystander));
   assert_ok(anydim_attention(bystander, &args));
   assert_ok(anydim_synchronize(bystander));
   anydim_context_destroy(bystander);

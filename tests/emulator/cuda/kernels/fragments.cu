@@ -1,5 +1,5 @@
 // The kernel that fragments.h describes.
-#include "kernels/fragments.h"
+#include "cuda/kernels/fragments.h"
 
 #include "gpu/tile/ptx.h"
 

@@ -1,6 +1,6 @@
 // The emulator and the kernels could agree on a wrong layout. This holds the emulator to CuTe's.
-#include "cute/layouts.h"
-#include "kernels/fragments.h"
+#include "cuda/cute/layouts.h"
+#include "cuda/kernels/fragments.h"
 #include "reference/element.h"
 #include "reference/random.h"
 #include "support.h"

@@ -1,17 +1,14 @@
-"""What stands in for timing the GPU kernels: their machine code, and that the tests launched each of them.
+"""What stands in for timing the NVIDIA kernels: their machine code, and that the tests launched each of them.
 
-`make check STEPS=gpu` runs this after the conformance tables, with these set:
-  ANYDIM_GPU_BUILD      a build folder that nvcc has compiled the kernels in
-  ANYDIM_EMULATOR_LOG   the launches that the emulator saw
+`make check STEPS=gpu` runs this after the conformance tables, with ANYDIM_GPU_BUILD set to their build folder.
 """
 
-import os
 import re
 import subprocess
 from dataclasses import dataclass
-from pathlib import Path
 
 import pytest
+from gpu_build import KERNEL_FILES, OPERATIONS, build_folder, launched_kernels
 
 
 @dataclass
@@ -46,9 +43,7 @@ def disassemble(fatbin):
 
 @pytest.fixture(scope="module")
 def fatbins():
-    """The library's. Those of the probes are elsewhere."""
-    sources = (Path(__file__).resolve().parents[2] / "src/gpu/kernels").glob("*.cu")
-    return [Path(os.environ["ANYDIM_GPU_BUILD"], "gpu", source.stem + ".fatbin") for source in sorted(sources)]
+    return [build_folder() / f"gpu/{file}.fatbin" for file in KERNEL_FILES]
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +66,7 @@ def test_every_file_has_code_for_a100_and_h100_and_ptx_for_later_cards(fatbins, 
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 @pytest.mark.parametrize("instruction", [r"HMMA\.16816\.F32", r"HMMA\.16816\.F32\.BF16"])
-@pytest.mark.parametrize("operation", ["prefill", "decode", "grad_q", "grad_kv", "grad_mask", "gemm"])
+@pytest.mark.parametrize("operation", OPERATIONS)
 def test_16_bit_products_run_on_tensor_cores(kernels, operation, instruction, architecture):
     assert any(
         re.search(operation, f"{kernel.file} {kernel.name}")
@@ -97,6 +92,4 @@ def test_tensor_core_kernels_do_not_spill(fatbins, tensor_core_kernels):
 
 
 def test_every_kernel_has_run_on_three_blocks_or_more(kernels):
-    launches = (line.split() for line in Path(os.environ["ANYDIM_EMULATOR_LOG"]).read_text().splitlines())
-    launched = {name for name, blocks, *_ in launches if int(blocks) >= 3}
-    assert {kernel.name for kernel in kernels} - launched == set()
+    assert {kernel.name for kernel in kernels} - launched_kernels("nvidia") == set()

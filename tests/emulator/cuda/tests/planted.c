@@ -1,5 +1,5 @@
 // The emulator finds the bugs that are planted in a kernel, and the stand-in refuses what a driver refuses.
-#include "kernels/planted.h"
+#include "cuda/kernels/planted.h"
 
 #include <signal.h>
 #include <stdio.h>

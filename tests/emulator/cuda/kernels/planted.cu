@@ -1,5 +1,5 @@
 // The kernel that planted.h describes.
-#include "kernels/planted.h"
+#include "cuda/kernels/planted.h"
 
 #include "gpu/tile/ptx.h"
 

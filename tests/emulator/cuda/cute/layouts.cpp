@@ -1,5 +1,5 @@
 // Reads the layouts out of CuTe, NVIDIA's own description of its instructions. CuTe is why this one file is C++.
-#include "cute/layouts.h"
+#include "cuda/cute/layouts.h"
 
 #include <cute/atom/copy_traits_sm75.hpp>
 #include <cute/atom/mma_traits_sm80.hpp>

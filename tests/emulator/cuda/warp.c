@@ -1,13 +1,9 @@
-// The instructions that a whole warp carries out. In NVIDIA's layouts a lane is member lane % 4 of group lane / 4, and
+// NVIDIA's matrix instructions. In their layouts a lane is member lane % 4 of group lane / 4, and
 // a register holds two 16-bit elements, the first in its low half.
-#include <immintrin.h>
 #include <string.h>
 
 #include "device/block.h"
-
-static __m256 widen(__m128i halves, bool is_bf16) {
-  return is_bf16 ? _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16)) : _mm256_cvtph_ps(halves);
-}
+#include "device/halves.h"
 
 // mma.m16n8k16. With g for the group and k for twice the member, a lane's registers hold:
 //   a: (g, k..k+1), (g + 8, k..k+1), (g, k+8..k+9), (g + 8, k+8..k+9)
@@ -68,8 +64,7 @@ static void transpose(uint32_t matrix[EMU_WARP_LANES]) {
   memcpy(matrix, rows, sizeof rows);
 }
 
-// Results go apart from operands, since the first lane may reach its next instruction before the last has resumed.
-void emu_serve_warp(emu_warp *warp, emu_stop stop) {
+const char *emu_serve_matrices(emu_warp *warp, emu_stop stop) {
   switch (stop) {
   case EMU_MMA_F16: multiply(warp, false); break;
   case EMU_MMA_BF16: multiply(warp, true); break;
@@ -78,11 +73,7 @@ void emu_serve_warp(emu_warp *warp, emu_stop stop) {
     load_matrices(warp);
     for (int i = 0; i < 4; i++) transpose(warp->matrices[i]);
     break;
-  case EMU_SHUFFLE: memcpy(warp->shuffled, warp->offered, sizeof warp->shuffled); break;
-  case EMU_VOTE:
-    warp->vote = warp->voting;
-    warp->voting = false;
-    break;
   default: break;
   }
+  return NULL;
 }

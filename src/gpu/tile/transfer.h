@@ -1,0 +1,86 @@
+// Staging a tile while the warps work on another.
+//
+// With asynchronous copies, all of it is started at the start. Without them, the start loads a thread's share into its
+// registers, and the finish stores that. So the tile must be free by the finish, and with HAS_ASYNC_COPIES by the
+// start. It may be read after the finish, async_commit, async_wait and a barrier.
+#ifndef AD_GPU_TILE_TRANSFER_H
+#define AD_GPU_TILE_TRANSFER_H
+
+#include "gpu/tile/staging.h"
+
+/// The registers that a transfer may hold. A larger share is copied at the finish, as are a matrix's edges.
+enum { MOST_HELD_CHUNKS = FAMILY == AD_CDNA ? 8 : 4 };
+
+typedef struct {
+  shared_tile tile;
+  int rows;
+  global_matrix matrix;
+  int64_t row, column;
+  team threads;
+  bool is_padded; ///< A constant: the matrix is known to be as stage_padded needs it.
+  bool is_held;
+  bits128 chunks[MOST_HELD_CHUNKS];
+} transfer;
+
+DEVICE transfer transfer_of(shared_tile tile, int rows, const global_matrix *matrix, int64_t row, int64_t column,
+                            team threads, bool is_padded) {
+  const transfer planned = {tile, rows, *matrix, row, column, threads, is_padded, false, {{{0}}}};
+  return planned;
+}
+
+DEVICE int64_t wide_same_in_warp(int64_t x) {
+  return (int64_t)((uint64_t)(unsigned)same_in_warp((int)(x >> 32)) << 32 | (unsigned)same_in_warp((int)x));
+}
+
+/// Does the work of both the start and the finish.
+DEVICE void stage_at_once(const transfer *t) {
+  if (t->is_padded) {
+    stage_padded(t->tile, t->rows, &t->matrix, t->row, t->column, t->threads);
+  } else {
+    // Of its several ways, a call takes one. What the others need must not be kept ready in registers.
+    global_matrix matrix = t->matrix;
+    matrix.rows = wide_same_in_warp(matrix.rows);
+    matrix.columns = wide_same_in_warp(matrix.columns);
+    matrix.row_bytes = wide_same_in_warp(matrix.row_bytes);
+    matrix.column_bytes = wide_same_in_warp(matrix.column_bytes);
+    matrix.dtype = (anydim_dtype)same_in_warp(matrix.dtype);
+    stage_tile(t->tile, t->rows, &matrix, t->row, t->column, t->threads);
+  }
+}
+
+// NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a tile's dtype has a size.
+DEVICE int chunk_columns_of(const transfer *t) { return CHUNK_BYTES / tile_element_bytes(t->tile); }
+
+DEVICE void start_transfer(transfer *t) {
+  if (HAS_ASYNC_COPIES) {
+    stage_at_once(t);
+    return;
+  }
+  const global_matrix *matrix = &t->matrix;
+  const tile_share share = share_of(t->tile, chunk_columns_of(t), t->threads);
+  const bool has_whole_chunks = t->is_padded || (matrix->dtype == t->tile.dtype && matrix_is_aligned(matrix) &&
+                                                 matrix->columns % chunk_columns_of(t) == 0);
+  t->is_held = t->rows <= MOST_HELD_CHUNKS * share.row_step && has_whole_chunks && t->row + t->rows <= matrix->rows;
+  if (!t->is_held || share.row >= t->rows || t->column + share.column >= matrix->columns) return;
+  const int64_t column_bytes = (t->column + share.column) * tile_element_bytes(t->tile);
+  UNROLL for (int i = 0; i < MOST_HELD_CHUNKS; i++) {
+    const int r = i * share.row_step;
+    if (r < t->rows) t->chunks[i] = global_load_128(matrix_row(matrix, t->row + share.row + r) + column_bytes);
+  }
+}
+
+DEVICE void finish_transfer(const transfer *t) {
+  if (HAS_ASYNC_COPIES) return;
+  if (!t->is_held) {
+    stage_at_once(t);
+    return;
+  }
+  const tile_share share = share_of(t->tile, chunk_columns_of(t), t->threads);
+  if (share.row_step > t->rows && share.row >= t->rows) return;
+  UNROLL for (int i = 0; i < MOST_HELD_CHUNKS; i++) {
+    const int r = i * share.row_step;
+    if (r < t->rows) shared_store_128(share_address(t->tile, share, r), t->chunks[i]);
+  }
+}
+
+#endif

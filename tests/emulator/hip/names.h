@@ -1,0 +1,90 @@
+// HIP's names for what it has in the same form as CUDA. The compiler holds each definition to AMD's declaration.
+#ifndef TESTS_EMULATOR_HIP_NAMES_H
+#define TESTS_EMULATOR_HIP_NAMES_H
+
+#include <hip/hip_runtime_api.h>
+
+#define CUresult hipError_t
+#define CUcontext hipCtx_t
+#define CUctx_st ihipCtx_t
+#define CUdeviceptr hipDeviceptr_t
+#define CUstream hipStream_t
+#define CUstream_st ihipStream_t
+#define CUstreamCaptureMode hipStreamCaptureMode
+#define CUstreamCaptureStatus hipStreamCaptureStatus
+#define CUevent hipEvent_t
+#define CUevent_st ihipEvent_t
+#define CUgraph hipGraph_t
+#define CUgraph_st ihipGraph
+#define CUgraphExec hipGraphExec_t
+#define CUgraphNode hipGraphNode_t
+#define CUmodule hipModule_t
+#define CUmod_st ihipModule_t
+#define CUfunction hipFunction_t
+#define CUfunc_st ihipModuleSymbol_t
+#define CUfunction_attribute hipFunction_attribute
+
+#define CUDA_SUCCESS hipSuccess
+#define CUDA_ERROR_CAPTURED_EVENT hipErrorCapturedEvent
+#define CUDA_ERROR_ECC_UNCORRECTABLE hipErrorECCNotCorrectable
+#define CUDA_ERROR_ILLEGAL_STATE hipErrorIllegalState
+#define CUDA_ERROR_INVALID_DEVICE hipErrorInvalidDevice
+#define CUDA_ERROR_INVALID_HANDLE hipErrorInvalidHandle
+#define CUDA_ERROR_INVALID_VALUE hipErrorInvalidValue
+#define CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES hipErrorLaunchOutOfResources
+#define CUDA_ERROR_NOT_FOUND hipErrorNotFound
+#define CUDA_ERROR_NOT_READY hipErrorNotReady
+#define CUDA_ERROR_OUT_OF_MEMORY hipErrorOutOfMemory
+#define CUDA_ERROR_STREAM_CAPTURE_IMPLICIT hipErrorStreamCaptureImplicit
+#define CUDA_ERROR_STREAM_CAPTURE_INVALIDATED hipErrorStreamCaptureInvalidated
+#define CUDA_ERROR_STREAM_CAPTURE_ISOLATION hipErrorStreamCaptureIsolation
+#define CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED hipErrorStreamCaptureUnsupported
+
+#define CU_EVENT_DISABLE_TIMING hipEventDisableTiming
+#define CU_FUNC_ATTRIBUTE_NUM_REGS HIP_FUNC_ATTRIBUTE_NUM_REGS
+#define CU_LAUNCH_PARAM_BUFFER_POINTER HIP_LAUNCH_PARAM_BUFFER_POINTER
+#define CU_LAUNCH_PARAM_BUFFER_SIZE HIP_LAUNCH_PARAM_BUFFER_SIZE
+#define CU_LAUNCH_PARAM_END HIP_LAUNCH_PARAM_END
+#define CU_STREAM_CAPTURE_MODE_GLOBAL hipStreamCaptureModeGlobal
+#define CU_STREAM_CAPTURE_MODE_RELAXED hipStreamCaptureModeRelaxed
+#define CU_STREAM_CAPTURE_STATUS_ACTIVE hipStreamCaptureStatusActive
+#define CU_STREAM_CAPTURE_STATUS_INVALIDATED hipStreamCaptureStatusInvalidated
+#define CU_STREAM_CAPTURE_STATUS_NONE hipStreamCaptureStatusNone
+#define CU_STREAM_NON_BLOCKING hipStreamNonBlocking
+
+#define cuCtxSynchronize hipDeviceSynchronize
+#define cuDeviceGetCount hipGetDeviceCount
+#define cuDeviceGetPCIBusId hipDeviceGetPCIBusId
+#define cuDriverGetVersion hipRuntimeGetVersion
+#define cuEventCreate hipEventCreateWithFlags
+#define cuEventDestroy hipEventDestroy
+#define cuEventElapsedTime hipEventElapsedTime
+#define cuEventRecord hipEventRecord
+#define cuEventSynchronize hipEventSynchronize
+#define cuFuncGetAttribute hipFuncGetAttribute
+#define cuGraphDestroy hipGraphDestroy
+#define cuGraphExecDestroy hipGraphExecDestroy
+#define cuGraphGetNodes hipGraphGetNodes
+#define cuGraphInstantiate hipGraphInstantiateWithFlags
+#define cuGraphLaunch hipGraphLaunch
+#define cuLaunchKernel hipModuleLaunchKernel
+#define cuMemAlloc hipMalloc
+#define cuMemFree hipFree
+#define cuModuleGetFunction hipModuleGetFunction
+#define cuModuleLoadData hipModuleLoadData
+#define cuModuleUnload hipModuleUnload
+#define cuOccupancyMaxActiveBlocksPerMultiprocessor hipModuleOccupancyMaxActiveBlocksPerMultiprocessor
+#define cuStreamBeginCapture hipStreamBeginCapture
+#define cuStreamCreate hipStreamCreateWithFlags
+#define cuStreamDestroy hipStreamDestroy
+#define cuStreamEndCapture hipStreamEndCapture
+#define cuStreamIsCapturing hipStreamIsCapturing
+#define cuStreamQuery hipStreamQuery
+#define cuStreamSynchronize hipStreamSynchronize
+#define cuStreamWaitEvent hipStreamWaitEvent
+#define cuThreadExchangeStreamCaptureMode hipThreadExchangeStreamCaptureMode
+
+// hipStreamLegacy is missing from ROCm 6.0, and crashes some later releases.
+#define CU_STREAM_LEGACY NULL
+
+#endif
