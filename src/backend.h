@@ -50,7 +50,6 @@ typedef struct {
 } ad_kernel;
 
 typedef struct {
-  const char *name;
   /// Fills in the context's description of the device, whose `device` is so far a name without an index. `options` has
   /// its defaults in place.
   anydim_status (*open)(anydim_context *context, int index, const anydim_context_options *options);

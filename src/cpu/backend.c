@@ -71,7 +71,6 @@ static anydim_status elapsed(const anydim_event *start, const anydim_event *end,
 }
 
 const ad_backend ad_cpu_backend = {
-    .name = "cpu",
     .open = open_cpu,
     .set_stream = set_stream,
     .allocate = allocate,

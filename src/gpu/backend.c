@@ -141,7 +141,6 @@ static anydim_status elapsed(const anydim_event *start, const anydim_event *end,
 }
 
 const ad_backend ad_gpu_backend = {
-    .name = "gpu",
     .open = open_gpu,
     .close = close_gpu,
     .describe = describe,
