@@ -274,8 +274,10 @@ static void mark_losses(text_buffer *script, const panel *shown, range x_span) {
     // After the mark, where the line has dropped away, if its dozen characters fit there.
     const bool fits_after =
         (x_span.high - point->x) / (x_span.high - x_span.low) * (double)shown->width_characters > 12;
-    text_printf(script, "' at %.10g, %g %s front font ',12' offset %g, 0 point %s\n", point->x, point->y.value,
-                fits_after ? "left" : "right", fits_after ? 1.6 : -1.6,
+    // A rate rises after a cliff, so its label goes under the line.
+    const bool is_dip = point + 1 < shown->points + shown->point_count && point[1].y.value > point->y.value;
+    text_printf(script, "' at %.10g, %g %s front font ',12' offset %g, %g point %s\n", point->x, point->y.value,
+                fits_after ? "left" : "right", fits_after ? 1.6 : -1.6, is_dip ? -1.0 : 0.0,
                 is_cliff ? GNUPLOT_CLIFF_STYLE : GNUPLOT_STEP_STYLE);
   }
 }
