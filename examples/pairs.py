@@ -5,12 +5,16 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 from timing import seconds
 
 import anydim
 
 Call = Callable[[], object]
-normal = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
+
+
+def normal(*shape: int) -> NDArray[np.float32]:
+    return np.random.default_rng(0).standard_normal(shape, np.float32)
 
 
 def time_ratio(first: Call, second: Call, rounds: int) -> float:
@@ -20,7 +24,7 @@ def time_ratio(first: Call, second: Call, rounds: int) -> float:
 
 
 def attention(heads: int, seq: int, dim: int) -> Call:
-    q, k, v, out = normal((4, 1, heads, seq, dim))
+    q, k, v, out = normal(4, 1, heads, seq, dim)
     return partial(anydim.attention, q, k, v, out=out)
 
 
@@ -35,13 +39,13 @@ def main() -> None:
     rates = [time_ratio(round_dim, attention(4, 1024, dim), 9) * dim / 128 for dim in range(64, 161)]
     print(f"Attention's rate at head dims 64 to 160, over that at 128: {min(rates):.2f} to {max(rates):.2f}")
 
-    a, b, out = normal((3, 2048, 2048))
+    a, b, out = normal(3, 2048, 2048)
     calls: dict[str, Call] = {"attention": attention(12, 2048, 128), "matmul": partial(anydim.matmul, a, b, out=out)}
     for name, call in calls.items():
         speedup = time_ratio(partial(on_threads, 1, call), partial(on_threads, 2, call), 21)
         print(f"Two threads over one, {name}: {speedup:.2f}")
 
-    a, b, out = normal((3, 1024, 1024))
+    a, b, out = normal(3, 1024, 1024)
     b /= 32
     fused = partial(anydim.fuse("gelu(a @ b + bias)"), a=a, b=b, bias=normal(1024), out=out)
     cost = time_ratio(fused, partial(anydim.matmul, a, b, out=out), 101)
