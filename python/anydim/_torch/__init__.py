@@ -24,6 +24,8 @@ def check(required: dict[str, Any], **optional: Any) -> None:
         # PyTorch would silently take the tangent of a custom operator's result to be 0.
         if forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:
             raise NotImplementedError(f"{name} has a tangent, and anydim has no forward-mode derivatives")
+        if name == "out" and not torch.compiler.is_compiling() and tensor.is_neg():
+            raise ValueError("out is a negated view, which cannot be written")
         device = device or tensor.device
         check_place(name, tensor, device)
 

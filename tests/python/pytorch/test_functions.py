@@ -123,6 +123,8 @@ def test_a_lazily_negated_view_has_its_sign():
     x = torch.randn(3, 8, dtype=torch.complex64).conj().imag
     assert x.is_neg()
     assert torch.equal(anydim.rms_norm(x), anydim.rms_norm(x.resolve_neg()))
+    with pytest.raises(ValueError, match="out is a negated view"):
+        anydim.matmul(torch.ones(3, 2), torch.ones(2, 8), out=x)
 
 
 def test_a_second_derivative_of_attention_is_an_error():
