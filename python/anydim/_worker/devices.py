@@ -70,6 +70,19 @@ class Gpu(Cpu):
         torch.cuda.set_device(self.place)
         # The backward pass then runs in this thread, where the profiler nests it under the timed call.
         torch.autograd.set_multithreading_enabled(False)
+        # A core's clock is taken at its fastest, since it may be idling now.
+        rate = max(self.sleep_rate() for _ in range(3))
+        self.ticks_per_second = rate if rate < 150e6 else 2.5e9
+
+    def sleep_rate(self) -> float:
+        """PyTorch's delay counts the core's cycles on most cards, and a clock of 100 MHz on a Radeon."""
+        ticks = 2_000_000
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        start.record()
+        torch.cuda._sleep(ticks)
+        end.record()
+        end.synchronize()
+        return ticks / (float(start.elapsed_time(end)) / 1e3)
 
     def isa(self) -> str:
         card = torch.cuda.get_device_properties(self.place)
@@ -89,7 +102,7 @@ class Gpu(Cpu):
         """The GPU is held up until the work is all in its queue, so that the time has no launch latency in it."""
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         self.flush(flush_bytes)
-        torch.cuda._sleep(int(min(2 * queued_seconds + 100e-6, 0.05) * 2.5e9))
+        torch.cuda._sleep(int(min(2 * queued_seconds + 100e-6, 0.05) * self.ticks_per_second))
         start.record()
         work()
         end.record()
