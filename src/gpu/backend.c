@@ -72,11 +72,13 @@ static anydim_status allocate(anydim_context *context, size_t bytes, void **data
   return fail(status, "allocate: no memory for %zu bytes on %s", bytes, gpu->device);
 }
 
-// The driver holds memory back until the kernels already queued are done.
+// The driver holds memory back until the kernels already queued are done. HIP must be left to do so by itself: waiting
+// for an event, it reads the stream that recorded it, which the caller may have destroyed.
 static void release(anydim_context *context, void *data) {
   ad_gpu *gpu = context->gpu;
   if (ad_gpu_enter(gpu) != ANYDIM_OK) return;
-  if (data == context->own_workspace.data) gpu->call->synchronize_event(gpu->workspace_idle);
+  if (data == context->own_workspace.data && !gpu->driver->free_waits)
+    gpu->call->synchronize_event(gpu->workspace_idle);
   gpu->call->free(data);
   ad_gpu_leave(gpu, ANYDIM_OK);
 }

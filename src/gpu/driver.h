@@ -67,6 +67,7 @@ struct ad_gpu_driver {
   const ad_driver_functions *functions; ///< Filled by the first `open`.
   intptr_t end_of_launch_options;
   int64_t most_threads; ///< Of a launch.
+  bool free_waits;      ///< Freeing memory is sure to wait for every stream.
   /// Loads the driver, checks that card `index` can run `code`, and retains the context that other libraries share.
   anydim_status (*open)(int index, const ad_gpu_code *code, ad_gpu_properties *properties, void **context);
   void (*close)(int index); ///< May be NULL.

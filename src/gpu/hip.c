@@ -253,6 +253,7 @@ const ad_gpu_driver ad_hip_driver = {
     .functions = &shared,
     .end_of_launch_options = LAUNCH_END,
     .most_threads = UINT32_MAX,
+    .free_waits = true,
     .open = open_card,
     .is_device_memory = is_device_memory,
     .check = check,

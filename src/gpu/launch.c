@@ -89,7 +89,9 @@ static anydim_status launch(ad_gpu *gpu, ad_gpu_function function, unsigned bloc
                      &argument_bytes, (void *)gpu->driver->end_of_launch_options};
   const int error = gpu->call->launch(handle, blocks, 1, 1, (unsigned)function.threads, 1, 1,
                                       (unsigned)function.shared_bytes, gpu->stream, NULL, options);
-  return gpu->driver->check(error, function.name);
+  // HIP's launch calls a dead stream an invalid value, and its other functions say what is wrong.
+  const int stream_error = error ? gpu->call->is_capturing(gpu->stream, &(int){0}) : 0;
+  return gpu->driver->check(stream_error ? stream_error : error, function.name);
 }
 
 anydim_status ad_gpu_launch(ad_gpu *gpu, ad_gpu_function function, int64_t blocks, const void *arguments,

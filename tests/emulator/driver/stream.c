@@ -32,6 +32,7 @@ struct CUevent_st {
   bool has_timing, is_captured;
   uint64_t ticket; // Of its latest record, or 0.
   CUstream stream; // Until that has run.
+  CUstream recorded_on;
   double time_ms;
 };
 
@@ -207,7 +208,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
   TRY(resolve(&stream));
   event->is_captured = stream->capture;
   if (stream->capture) return CUDA_SUCCESS;
-  event->stream = stream;
+  event->stream = event->recorded_on = stream;
   event->ticket = tickets + 1;
   return submit_resolved(stream, &(work){.kind = RECORD, .record = event});
 }
@@ -230,6 +231,11 @@ CUresult cuEventSynchronize(CUevent event) {
   ENTER(NEEDS_CONTEXT);
   TRY(check_event(event));
   TRY(check_no_capture("waiting for an event"));
+#ifdef EMU_HIP
+  // ROCm 6 reads the stream here without asking whether it is alive.
+  CUstream read = event->recorded_on;
+  if (read && read != &default_stream && check_handle(STREAM, read) != CUDA_SUCCESS) abort();
+#endif
   run_until(event->stream, event->ticket);
   return context_error(current_context());
 }
