@@ -123,10 +123,21 @@ static int64_t tile_columns(const ad_region_block *block) {
   return staged ? min_i64(block->columns, TILE) : block->columns;
 }
 
+static bool has_spaced_rows(const ad_view *view, int64_t columns) {
+  return view->column_stride == 1 && view->row_stride != 0 && view->row_stride != columns;
+}
+
+// Rows that lie apart are copied to be packed, which from half a tile up costs more than starting each row by itself.
+static int64_t tile_rows(const ad_region_block *block, int64_t columns) {
+  bool spaced = has_spaced_rows(&block->out, columns);
+  for (int i = 0; i < block->program->input_count; i++) spaced |= has_spaced_rows(&block->inputs[i], columns);
+  return spaced && columns >= TILE / 2 ? 1 : max_i64(TILE / columns, 1);
+}
+
 static void run(const ad_region_block *block) {
   machine m;
   start(&m, block);
-  const int64_t columns = tile_columns(block), rows = max_i64(TILE / columns, 1);
+  const int64_t columns = tile_columns(block), rows = tile_rows(block, columns);
   for (int64_t row = 0; row < block->rows; row += rows)
     for (int64_t column = 0; column < block->columns; column += columns)
       run_tile(&m, row, column, min_i64(rows, block->rows - row), min_i64(columns, block->columns - column));
