@@ -74,7 +74,7 @@ static void locate(ad_gemm_block *block) {
   block->depth = min_i64(plan->part_depth, plan->k - first_k);
   block->c = view_from(&plan->c, block->first_row, block->first_column);
   block->d = view_from(&plan->d, block->first_row, block->first_column);
-  move_to_batch(&block->c, problem->beta != 0 ? &problem->c : &problem->d, batch);
+  move_to_batch(&block->c, plan->c_tensor, batch);
   move_to_batch(&block->d, &problem->d, batch);
   if (plan->k == 0) return; // a and b have no elements, and are not looked at.
 

@@ -31,6 +31,8 @@ typedef struct {
   int64_t batches, m, n, k;
   /// Those of the first batch. A packed b is panels of [k][tile_columns], one after another, and this is the first.
   ad_view a, b, c, d;
+  /// What `c` views: the problem's c, or with a beta of 0 an input of the epilogue that is worth fetching ahead, or d.
+  const anydim_tensor *c_tensor;
   bool tiles_write_d; ///< c and d are rows of f32, and nothing comes between the sums and d.
 
   int64_t parts, part_depth; ///< Parts of k are summed apart, by any threads, and added up in a second pass.

@@ -20,6 +20,17 @@ static ad_view matrix_of(const anydim_tensor *tensor) {
                    tensor->shape[rank - 1] == 1 ? 1 : tensor->strides[rank - 1]};
 }
 
+// An epilogue's input that differs from row to row and from column to column, such as a residual, is as large as d.
+static const anydim_tensor *c_tensor_of(const ad_gemm_problem *problem) {
+  if (problem->beta != 0) return &problem->c;
+  const ad_region *epilogue = problem->epilogue;
+  for (int i = 0; epilogue && i < epilogue->program->input_count; i++) {
+    const ad_view input = matrix_of(&epilogue->inputs[i]);
+    if (i != epilogue->product && input.row_stride != 0 && input.column_stride != 0) return &epilogue->inputs[i];
+  }
+  return &problem->d;
+}
+
 // Whether a step along the batch axis `axis` is m rows of `matrix`. Any step is, for a matrix of one row.
 static bool continues_rows(const anydim_tensor *tensor, int axis, int64_t m, ad_view *matrix) {
   if (m == 1) matrix->row_stride = tensor->strides[axis];
@@ -35,7 +46,11 @@ static void fold_batches(ad_gemm_plan *plan) {
     ad_view a = plan->a, c = plan->c, d = plan->d;
     if (!problem->packed_b && problem->b.strides[axis] != 0) return;
     if (!continues_rows(&problem->a, axis, plan->m, &a) || !continues_rows(&problem->d, axis, plan->m, &d)) return;
-    if (problem->beta != 0 && !continues_rows(&problem->c, axis, plan->m, &c)) return;
+    if (!continues_rows(plan->c_tensor, axis, plan->m, &c)) {
+      if (problem->beta != 0) return;
+      plan->c_tensor = &problem->d; // Folding gains more than fetching ahead does.
+      c = d;
+    }
     plan->a = a;
     plan->c = c;
     plan->d = d;
@@ -97,7 +112,8 @@ static void look_at(ad_gemm_plan *plan, const anydim_context *context, const ad_
   plan->n = problem->d.shape[rank - 1];
   plan->k = problem->a.shape[rank - 1];
   plan->a = matrix_of(&problem->a);
-  plan->c = matrix_of(problem->beta != 0 ? &problem->c : &problem->d);
+  plan->c_tensor = c_tensor_of(problem);
+  plan->c = matrix_of(plan->c_tensor);
   plan->d = matrix_of(&problem->d);
   const anydim_packed_weights *packed = problem->packed_b;
   plan->b = packed ? (ad_view){packed->data, packed->dtype, plan->loops->tile_columns, 1} : matrix_of(&problem->b);

@@ -45,16 +45,23 @@ INLINE void store_tile(const strip *s, vec sums[][MAX_VECTORS], tile_shape shape
   }
 }
 
+// By each line's last element, since a row may start anywhere and the tile before has fetched up to here.
+INLINE void fetch_under_tile(const wanted_runs *rows, tile_shape shape, int64_t column) {
+  int64_t start = shape.first_row * rows->stride_bytes + column * rows->step_bytes;
+  UNROLL for (int i = 0; i < shape.rows; i++, start += rows->stride_bytes) {
+    UNROLL for (int last = shape.vectors * VEC_LANES - 1; last >= 0; last -= LINE_FLOATS) {
+      prefetch_l1(rows->data, start + last * rows->step_bytes);
+    }
+  }
+}
+
 INLINE void multiply_tile(const strip *s, tile_shape shape, int64_t panel) {
   const int64_t column = panel * TILE_COLUMNS;
   vec sums[TILE_ROWS][MAX_VECTORS];
-  int64_t target = shape.first_row * s->target.stride_bytes + column * s->target.step_bytes;
-  UNROLL for (int i = 0; i < shape.rows; i++, target += s->target.stride_bytes) {
+  fetch_under_tile(&s->target, shape, column);
+  if (s->addend.data) fetch_under_tile(&s->addend, shape, column);
+  UNROLL for (int i = 0; i < shape.rows; i++) {
     UNROLL for (int v = 0; v < shape.vectors; v++) sums[i][v] = vec_zero();
-    // By each line's last element, since a row may start anywhere and the tile before has fetched up to here.
-    UNROLL for (int last = shape.vectors * VEC_LANES - 1; last >= 0; last -= LINE_FLOATS) {
-      prefetch_l1(s->target.data, target + last * s->target.step_bytes);
-    }
   }
 
   f32_rows a = rows_from(s->a, shape.first_row, 0), b = rows_from(s->panels, panel, 0);
@@ -133,6 +140,7 @@ static void multiply_ragged_panel(const strip *s, int64_t rows, int64_t first) {
   edge.alpha = 1;
   edge.beta = 0;
   edge.next_runs = 0;
+  edge.addend.data = NULL;
   edge.target.data = (const char *)s->target.data + first * s->target.step_bytes;
   multiply_vectors(&edge, divide_up(s->columns - first, VEC_LANES), rows);
   store_edge(s, sums, rows, first, s->columns - first);

@@ -21,6 +21,7 @@ typedef struct {
   float alpha, beta;
   /// The rows that the sums are bound for, or come from. Each tile asks for its part as it starts.
   wanted_runs target;
+  wanted_runs addend; ///< Likewise the rows that the sums will meet on their way there, unless `data` is NULL.
   /// A later strip's a. The tiles share out its runs, and ask for a little of each after every LINE_FLOATS of depth.
   /// Asked for all at once, the lines would fill the core's queue of misses, and stall it.
   wanted_runs next_a;

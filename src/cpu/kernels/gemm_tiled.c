@@ -84,6 +84,11 @@ static void look_ahead(strip *s, const step *at, int64_t row) {
   }
 }
 
+static wanted_runs rows_of(const ad_view *matrix, int64_t row) {
+  const int64_t bytes = dtype_bytes(matrix->dtype);
+  return (wanted_runs){view_at(matrix, row, 0), matrix->row_stride * bytes, bytes};
+}
+
 // Says where the sums of the strip at `row` come from and go to.
 static void route_sums(strip *s, const step *at, int64_t row, int64_t row_in_band) {
   const ad_gemm_block *block = at->block;
@@ -95,9 +100,10 @@ static void route_sums(strip *s, const step *at, int64_t row, int64_t row_in_ban
   else
     s->out = rows_from(at->own->finished, row_in_band, 0);
 
-  const int64_t bytes = dtype_bytes(block->d.dtype);
+  const bool meets_c = block->plan->tiles_write_d ? at->first_k == 0 : at->is_last;
+  if (meets_c && block->c.data != block->d.data && block->c.column_stride == 1) s->addend = rows_of(&block->c, row);
   if (at->is_last && block->d.column_stride == 1)
-    s->target = (wanted_runs){view_at(&block->d, row, 0), block->d.row_stride * bytes, bytes};
+    s->target = rows_of(&block->d, row);
   else
     s->target = (wanted_runs){s->out.data, s->out.pitch * (int64_t)sizeof(float), sizeof(float)};
 }
