@@ -11,6 +11,7 @@
 
 enum {
   // 6 rows x 2 vectors = 12 accumulators; 2 loads and a broadcast make 15 of 16 registers. With 32, 24 + 3.
+  // There, 6 x 4 gains up to a tenth on a shared core, but loses on short, causal and backward cases.
   TILE_VECTORS = 2,
   PANEL_ROWS = VEC_REGISTERS == 32 ? 12 : 6,
   TILE_LANES = TILE_VECTORS * VEC_LANES,

@@ -7,7 +7,10 @@
 
 // A tile of sums lives in registers, beside one row of b and one broadcast element of a.
 enum {
-#if VEC_REGISTERS == 32
+#if VEC_LANES == 16
+  TILE_ROWS = 6, // 6 x 4 + 4 + 1 = 29 registers. Deep products and dot products run faster than with 8 x 3.
+  TILE_VECTORS = 4,
+#elif VEC_REGISTERS == 32
   TILE_ROWS = 8, // 8 x 3 + 3 + 1 = 28 registers.
   TILE_VECTORS = 3,
 #else

@@ -10,14 +10,14 @@ typedef struct {
   bool is_common; ///< Worth unrolling, and has time to fetch ahead.
 } tile_shape;
 
-enum { MAX_VECTORS = 3 };
+enum { MAX_VECTORS = TILE_VECTORS > 3 ? TILE_VECTORS : 3 };
 
 INLINE void add_outer_product(vec sums[][MAX_VECTORS], tile_shape shape, f32_rows a, f32_rows b) {
   vec row[MAX_VECTORS];
   UNROLL for (int v = 0; v < shape.vectors; v++) {
     const float *from = rows_from(b, v / TILE_VECTORS, v % TILE_VECTORS * VEC_LANES).data;
     // A vector as wide as a line empties L1 faster than the processor's own prefetcher fills it from L2.
-    if (sizeof(vec) == AD_CACHE_LINE_BYTES) prefetch_l1(from, 6 * TILE_COLUMNS * sizeof(float));
+    if (sizeof(vec) == AD_CACHE_LINE_BYTES) prefetch_l1(from, 2 * TILE_COLUMNS * sizeof(float));
     row[v] = vec_load(from);
   }
   UNROLL for (int i = 0; i < shape.rows; i++) {
@@ -88,7 +88,7 @@ INLINE void multiply_tile(const strip *s, tile_shape shape, int64_t panel) {
 
 INLINE void multiply_vectors_of(const strip *s, int64_t vectors, int rows) {
   // A tile of 6 x 1 has too few sums to hide the latency of a multiply-add, and takes the time of 8. So a lone last
-  // vector joins the panel before it, in two tiles of 3 x 3.
+  // vector joins the panel before it, in two tiles of 3 x 3. Panels of four vectors lose by such a join.
   const bool is_full = rows == TILE_ROWS, joins = is_full && TILE_VECTORS == 2 && vectors % 2 == 1 && vectors > 1;
   const int64_t panels = vectors / TILE_VECTORS - joins;
   for (int64_t panel = 0; panel < panels; panel++)
@@ -110,7 +110,7 @@ static void multiply_vectors(const strip *s, int64_t vectors, int64_t rows) {
   case 3: multiply_vectors_of(s, vectors, 3); break;
   case 4: multiply_vectors_of(s, vectors, 4); break;
   case 5: multiply_vectors_of(s, vectors, 5); break;
-#if VEC_REGISTERS == 32
+#if VEC_REGISTERS == 32 && VEC_LANES < 16
   case 6: multiply_vectors_of(s, vectors, 6); break;
   case 7: multiply_vectors_of(s, vectors, 7); break;
 #endif
