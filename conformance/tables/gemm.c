@@ -40,7 +40,7 @@ typedef struct {
 
 static const gemm_case rows[] = {
     {"one_element", .m = 1, .n = 1, .k = 1},
-    {"whole_tiles", .m = 48, .n = 96, .k = 64},
+    {"whole_tiles", .m = 48, .n = 192, .k = 64},
     {"odd_sizes", .m = 37, .n = 107, .k = 53},
     {"b_transposed", .m = 37, .n = 107, .k = 53, .b = T},
     {"a_transposed", .m = 37, .n = 107, .k = 53, .a = T},
