@@ -3,9 +3,10 @@ option(ANYDIM_EMULATE_AVX512 "For tests: build the AVX-512 kernels on stand-in i
 
 set(ANYDIM_ISAS generic)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
-  list(APPEND ANYDIM_ISAS avx2 avx512)
+  list(APPEND ANYDIM_ISAS avx2 avx512 avx512bf16)
   set(ANYDIM_FLAGS_avx2 -mavx2 -mfma -mf16c)
   set(ANYDIM_FLAGS_avx512 ${ANYDIM_FLAGS_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  set(ANYDIM_FLAGS_avx512bf16 ${ANYDIM_FLAGS_avx512} -mavx512bf16)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   list(APPEND ANYDIM_ISAS neon)
   if(CMAKE_C_COMPILER_ID STREQUAL GNU)
@@ -16,6 +17,7 @@ endif()
 
 if(ANYDIM_EMULATE_AVX512)
   set(ANYDIM_FLAGS_avx512 ${ANYDIM_FLAGS_avx2} -Wno-psabi -I${PROJECT_SOURCE_DIR}/tests/emulator/avx512)
+  set(ANYDIM_FLAGS_avx512bf16 ${ANYDIM_FLAGS_avx512})
   add_compile_definitions(ANYDIM_EMULATE_AVX512)
 endif()
 

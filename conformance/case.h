@@ -21,6 +21,9 @@ anydim_context *conf_context(conf_run *run);
 
 bool conf_on_gpu(const conf_run *run);
 
+/// Whether this is a CPU that multiplies bf16 in pairs, and so by other code than f32.
+bool conf_pairs_bf16(const conf_run *run);
+
 /// Leaves the case out, and does not return, if the device is an emulator. For the few largest cases.
 void conf_skip_if_emulated(conf_run *run);
 

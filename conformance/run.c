@@ -37,6 +37,10 @@ static anydim_context_info context_info(const conf_run *run) {
 
 bool conf_on_gpu(const conf_run *run) { return strcmp(context_info(run).device, "cpu") != 0; }
 
+bool conf_pairs_bf16(const conf_run *run) {
+  return !conf_on_gpu(run) && strcmp(context_info(run).isa, "avx512bf16") == 0;
+}
+
 void conf_skip_if_emulated(conf_run *run) {
   run->result.skipped = context_info(run).emulated;
   if (run->result.skipped) conf_fail(run, "too large for an emulator");

@@ -17,6 +17,7 @@ static const probe_loops *const LOOPS[] = {
 #if defined(__x86_64__)
     &probe_loops_avx2,
     &probe_loops_avx512,
+    &probe_loops_avx512bf16,
 #elif defined(__aarch64__)
     &probe_loops_neon,
 #endif
@@ -37,13 +38,13 @@ static const probe_loops *loops_for(const char *isa) {
   return LOOPS[found];
 }
 
-double probe_multiply_adds(const char *isa, int threads) {
+double probe_multiply_adds(const char *isa, anydim_dtype dtype, int threads) {
   const probe_loops *loops = loops_for(isa);
   double operations = 0;
   ONE_EACH_ON_THREADS
   for (int thread = 0; thread < threads; thread++) {
     float result;
-    const double done = loops->multiply_adds(1.0f, &result);
+    const double done = loops->multiply_adds(dtype, 1.0f, &result);
     if (thread == 0) operations = done * threads;
   }
   return operations;

@@ -315,13 +315,14 @@ static const attention_case rows[] = {
 };
 // clang-format on
 
-// A GPU has other kernels for halves, so there a row that names no dtype runs in one of those too.
+// A GPU has other kernels for halves, and some CPUs for bf16, so there a row that names no dtype runs in one of those
+// too.
 static void run_row(conf_run *run, const void *row) {
   attention_case description = *(const attention_case *)row;
   attention_run_case(run, &description);
-  if (!conf_on_gpu(run) || description.dtype) return;
+  if (description.dtype || !(conf_on_gpu(run) || conf_pairs_bf16(run))) return;
   conf_release(run);
-  description.dtype = ref_random_chance(conf_random(run), 0.5) ? F16 : BF16;
+  description.dtype = conf_on_gpu(run) && ref_random_chance(conf_random(run), 0.5) ? F16 : BF16;
   conf_describe(run, "in %s", anydim_dtype_name(description.dtype));
   attention_run_case(run, &description);
 }

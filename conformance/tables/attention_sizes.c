@@ -34,6 +34,11 @@ static void run_row(conf_run *run, const void *data) {
     conf_describe(run, "at %" PRId64, size);
     attention_run_case(run, &description);
     conf_release(run);
+    if (description.dtype || !conf_pairs_bf16(run)) continue;
+    description.dtype = ANYDIM_BF16;
+    conf_describe(run, "at %" PRId64 ", in bf16", size);
+    attention_run_case(run, &description);
+    conf_release(run);
   }
 }
 

@@ -55,6 +55,10 @@ static const gemm_case rows[] = {
     {"long_k_is_summed_in_parts", .m = 15, .n = 17, .k = 3333, .a = T, .alpha = 2, .c_use = C_IS_D},
     {"very_long_k_stays_accurate", .m = 1, .n = 1, .k = 1100001},
     {"f32_result_of_bf16", .m = 20, .n = 41, .k = 70, .dtype = BF16, .d_dtype = ANYDIM_F32, .b = T},
+    {"bf16_rows_that_are_pairs_already", .m = 19, .n = 67, .k = 1400, .dtype = BF16, .d_dtype = ANYDIM_F32, .b = T},
+    {"bf16_rows_between_pairs", .m = 19, .n = 67, .k = 300, .dtype = BF16, .d_dtype = ANYDIM_F32, .a = CONF_MISALIGNED,
+     .b = T | CONF_MISALIGNED},
+    {"several_odd_steps_of_bf16", .m = 17, .n = 513, .k = 1025, .dtype = BF16, .d_dtype = ANYDIM_F32, .c_use = C_IS_D},
     {"three_dtypes", .m = 20, .n = 41, .k = 70, .dtype = F16, .c_dtype = ANYDIM_F32, .d_dtype = BF16, .c_use = FULL_C},
     {"every_second_element", .m = 20, .n = 41, .k = 35, .a = CONF_EVERY_SECOND, .b = CONF_EVERY_SECOND,
      .d = CONF_EVERY_SECOND},
@@ -225,11 +229,22 @@ static void multiply(conf_run *run, const anydim_gemm_args *args) {
   conf_ok(run, anydim_gemm(conf_context(run), args));
 }
 
-static void run_row(conf_run *run, const void *row) {
+static void run_case(conf_run *run, const gemm_case *row) {
   const product *p = make_product(run, row);
   multiply(run, &p->device);
   conf_fetch(run);
   check(run, p);
+}
+
+// Where bf16 has code of its own, a row that names no dtype runs in it too. The products are exact, so d stays f32.
+static void run_row(conf_run *run, const void *data) {
+  gemm_case row = *(const gemm_case *)data;
+  run_case(run, &row);
+  if (row.dtype || !conf_pairs_bf16(run)) return;
+  conf_release(run);
+  row.dtype = BF16;
+  row.d_dtype = ANYDIM_F32;
+  run_case(run, &row);
 }
 
 // Small as often as not, since that is where the methods change.

@@ -10,14 +10,15 @@
 
 enum { YEAR_SECONDS = 365 * 24 * 3600, MAX_CALLS = 100000000 };
 
-static const char *const ISAS[] = {"generic", "avx2", "avx512", "neon", NULL};
+static const char *const ISAS[] = {"generic", "avx2", "avx512", "avx512bf16", "neon", NULL};
 static const char *const CACHES[] = {"warm", "cold", NULL};
 
 const setting RUN_OPTIONS[] = {
     {{"baseline", AXIS_TEXT, .help = "what speed-ups are against (default: the fastest other implementation)"}, "NAME"},
     {{"fail_if_slower", AXIS_TEXT, .help = "exit with 1 if a case is this much slower than the baseline"}, "5%"},
     {{"threads", AXIS_INTEGER, "of every worker (default: all cores)", .min = 1, .max = ANYDIM_MAX_THREADS}, "N"},
-    {{"isa", AXIS_CHOICE, "anydim's instruction set: generic, avx2, avx512 or neon (default: ANYDIM_ISA, or the best)",
+    {{"isa", AXIS_CHOICE,
+      "anydim's instruction set: generic, avx2, avx512, avx512bf16 or neon (default: ANYDIM_ISA, or the best)",
       .choices = ISAS},
      "NAME"},
     {{"cache", AXIS_CHOICE, "before each call (default: warm on a CPU, cold on a GPU)", .choices = CACHES},

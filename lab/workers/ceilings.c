@@ -49,7 +49,7 @@ static anydim_status run_burst(const void *data) {
     if (status != ANYDIM_OK) error_set("%s", gpu_probes_error());
     return status;
   }
-  *self->operations = probe_multiply_adds(NULL, (int)on->info.threads);
+  *self->operations = probe_multiply_adds(NULL, self->dtype, (int)on->info.threads);
   return ANYDIM_OK;
 }
 

@@ -26,6 +26,7 @@ typedef struct {
   const struct ad_gemm_loops *loops;
   const ad_gemm_problem *problem;
   ad_gemm_method method;
+  bool paired;            ///< The loops multiply pairs of bf16, so that a float of theirs holds two steps along k.
   bool transposed;        ///< This is dᵀ = bᵀ·aᵀ.
   int64_t folded_batches; ///< So many of the caller's batches, which share one b, stand on top of each other as one.
   int64_t batches, m, n, k;
@@ -60,6 +61,7 @@ typedef struct {
 
 typedef struct ad_gemm_loops {
   int64_t tile_rows, tile_columns;
+  bool has_pairs;
   struct {
     int64_t (*scratch_bytes)(const ad_gemm_plan *plan);
     void (*multiply)(const ad_gemm_block *block, void *scratch);

@@ -119,6 +119,7 @@ static void look_at(ad_gemm_plan *plan, const anydim_context *context, const ad_
   plan->b = packed ? (ad_view){packed->data, packed->dtype, plan->loops->tile_columns, 1} : matrix_of(&problem->b);
   fold_batches(plan);
   choose_method(plan);
+  plan->paired = plan->loops->has_pairs && plan->a.dtype == ANYDIM_BF16 && plan->method != AD_GEMM_AXPY;
 }
 
 ad_gemm_method ad_gemm_method_for(const anydim_context *context, const ad_gemm_problem *problem) {
@@ -184,11 +185,12 @@ static block_size fit_tiles(ad_gemm_plan *plan) {
   const bool a_stays =
       saturating_multiply(plan->m, plan->k) <= plan->context->caches.l3_bytes / (int64_t)sizeof(float) / 2;
   const int64_t least_depth = view_has_f32_rows(&plan->a) && a_stays ? 512 : 256;
-  plan->step_depth = even_pieces(plan->part_depth, clamp_i64(b_floats / plan->n, least_depth, MAX_DEPTH), 16);
+  const int64_t per_float = plan->paired ? 2 : 1, depth = clamp_i64(b_floats / plan->n, least_depth, MAX_DEPTH);
+  plan->step_depth = even_pieces(plan->part_depth, per_float * depth, per_float * 16);
   // Transposing a takes whole vectors of rows, and an epilogue takes thousands of elements to repay its call.
   const bool wide_bands = plan->a.column_stride != 1 || plan->problem->epilogue;
   plan->band_rows = (wide_bands ? 4 : 1) * plan->loops->tile_rows;
-  const int64_t columns = min_i64(b_floats / max_i64(plan->step_depth, 1), MAX_COLUMNS);
+  const int64_t columns = min_i64(per_float * b_floats / max_i64(plan->step_depth, 1), MAX_COLUMNS);
   return (block_size){plan->part_depth > plan->step_depth ? MAX_KEPT_SUMS / columns : plan->m, columns};
 }
 

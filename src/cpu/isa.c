@@ -28,7 +28,16 @@ static bool has_avx512(void) {
 #endif
 }
 
-static const char *const names[] = {"generic", "avx2", "avx512"};
+// AMD's cores multiply pairs of bf16 at twice their rate for f32. Intel's Sapphire Rapids does so at half of it.
+static bool has_avx512bf16(void) {
+#ifdef ANYDIM_EMULATE_AVX512
+  return has_avx2();
+#else
+  return has_avx512() && __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");
+#endif
+}
+
+static const char *const names[] = {"generic", "avx2", "avx512", "avx512bf16"};
 #elif defined(__aarch64__)
 static bool has_neon(void) { return true; }
 
@@ -44,7 +53,7 @@ const char *anydim_available_isa(int index) {
 }
 
 static bool is_known(const char *name) {
-  static const char *const known[] = {"generic", "avx2", "avx512", "neon"};
+  static const char *const known[] = {"generic", "avx2", "avx512", "avx512bf16", "neon"};
   for (int i = 0; i < COUNT_OF(known); i++)
     if (strcmp(name, known[i]) == 0) return true;
   return false;
@@ -57,13 +66,13 @@ anydim_status ad_choose_isa(anydim_context *context, const char *name) {
     if (name && !name[0]) name = NULL;
   }
   if (name && !is_known(name))
-    return fail(ANYDIM_INVALID, "%s is \"%.64s\", and must be generic, avx2, avx512 or neon", source, name);
+    return fail(ANYDIM_INVALID, "%s is \"%.64s\", and must be generic, avx2, avx512, avx512bf16 or neon", source, name);
   for (int isa = 0; anydim_available_isa(isa); isa++) {
     context->isa = isa;
     context->isa_name = anydim_available_isa(isa);
     if (name && strcmp(name, context->isa_name) == 0) return ANYDIM_OK;
   }
   if (!name) return ANYDIM_OK;
-  return fail(ANYDIM_UNSUPPORTED, "%s is \"%s\", which this CPU lacks: its best is %s", source, name,
-              context->isa_name);
+  return fail(ANYDIM_UNSUPPORTED, "%s is \"%s\", which this CPU lacks%s: its best is %s", source, name,
+              strcmp(name, "avx512bf16") == 0 ? " (only AMD's counts)" : "", context->isa_name);
 }

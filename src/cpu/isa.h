@@ -11,7 +11,7 @@
 
 // In the order of a context's `isa`: from the most widely available to the best.
 #if defined(__x86_64__)
-#define EACH_ISA(prefix) prefix##_generic, prefix##_avx2, prefix##_avx512
+#define EACH_ISA(prefix) prefix##_generic, prefix##_avx2, prefix##_avx512, prefix##_avx512bf16
 #elif defined(__aarch64__)
 #define EACH_ISA(prefix) prefix##_generic, prefix##_neon
 #else

@@ -215,6 +215,26 @@ static void an_infinity_in_any_column_of_a_key_is_not_a_nan(void **state) {
   }
 }
 
+// Where keys are multiplied in pairs, the last that a tile sees may share a pair with one that only the next tile does.
+static void a_removed_nan_spoils_the_same_rows_on_any_threads(void **state) {
+  enum { SEQ = 512, NAN_KEY = 225, ONE = 0x3f80, NOT_A_NUMBER = 0x7fc0 };
+  uint16_t ones[SEQ], v[SEQ], outs[2][SEQ];
+  for (int i = 0; i < SEQ; i++) ones[i] = v[i] = ONE;
+  v[NAN_KEY] = NOT_A_NUMBER;
+  anydim_attention_args args = ANYDIM_ATTENTION_ARGS_INIT;
+  args.q = args.k = args.v = args.out = anydim_tensor_dense(ones, ANYDIM_BF16, 4, (int64_t[]){1, 1, SEQ, 1});
+  args.v.data = v;
+  args.causal = true;
+  args.offset = 1;
+  for (int i = 0; i < 2; i++) {
+    assert_ok(anydim_context_set_threads(*state, i ? 7 : 1));
+    args.out.data = outs[i];
+    assert_ok(anydim_attention(*state, &args));
+  }
+  assert_int_equal(outs[0][0], ONE);
+  assert_memory_equal(outs[0], outs[1], sizeof outs[0]);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(every_head_dim_is_right),
@@ -226,6 +246,7 @@ int main(void) {
       cpu_test(offsets_are_64_bit),
       cpu_test(blocks_outside_a_window_are_skipped),
       cmocka_unit_test(an_infinity_in_any_column_of_a_key_is_not_a_nan),
+      cpu_test(a_removed_nan_spoils_the_same_rows_on_any_threads),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -174,6 +174,30 @@ static int streamed_halves_match_stored_ones(void) {
   return 0;
 }
 
+static uint16_t half_of(vec pairs, int index) { return (uint16_t)(((uvec)pairs)[index / 2] >> index % 2 * 16); }
+
+static int pairs_are_rounded_and_in_order(void) {
+  // From 256 on, every second whole number is a tie.
+  const vec inputs[] = {counting_from(1) / 7, counting_from(256), -counting_from(1) * INFINITY, vec_splat(NAN)};
+  for (int first = 0; first < 4; first++) {
+    const vec x = inputs[first], y = inputs[(first + 1) % 4];
+    for (int i = 0; i < VEC_LANES; i++) {
+      EXPECT(half_of(vec_pair(x, y), 2 * i) == bf16_from_f32(x[i]));
+      EXPECT(half_of(vec_pair(x, y), 2 * i + 1) == bf16_from_f32(y[i]));
+      EXPECT(half_of(vec_pair_neighbours(x, y), i) == bf16_from_f32(x[i]));
+      EXPECT(half_of(vec_pair_neighbours(x, y), VEC_LANES + i) == bf16_from_f32(y[i]));
+    }
+  }
+  return 0;
+}
+
+static int products_of_pairs_are_exact(void) {
+  const vec a = vec_pair(counting_from(201), counting_from(3)), b = vec_pair(counting_from(170), counting_from(-90));
+  for (int i = 0; i < VEC_LANES; i++)
+    EXPECT(vec_dot_pairs(a, b, counting_from(5))[i] == (float)((i + 201) * (i + 170) + (i + 3) * (i - 90) + i + 5));
+  return 0;
+}
+
 #define CHECK(function)                                                                                                \
   { #function, function }
 
@@ -183,7 +207,8 @@ static const simd_check rows[] = {
     CHECK(transpose_swaps_rows_and_lanes),       CHECK(sums_put_each_row_in_its_lane),
     CHECK(every_half_and_byte_loads_exactly),    CHECK(halves_are_stored_correctly_rounded),
     CHECK(partial_vectors_touch_nothing_beyond), CHECK(whole_vectors_are_stored_where_asked),
-    CHECK(streamed_halves_match_stored_ones),
+    CHECK(streamed_halves_match_stored_ones),    CHECK(pairs_are_rounded_and_in_order),
+    CHECK(products_of_pairs_are_exact),
 };
 
 const simd_checks PER_ISA(simd_checks) = {rows, sizeof rows / sizeof *rows};

@@ -6,7 +6,8 @@
 #include <anydim/tensor.h>
 
 // Runs about a millisecond of nothing but multiply-adds on each thread, and gives the operations done in all.
-double probe_multiply_adds(const char *isa, int threads);
+// They are in f32, unless the instruction set has quicker ones for `dtype`.
+double probe_multiply_adds(const char *isa, anydim_dtype dtype, int threads);
 
 typedef enum stream_op {
   STREAM_READ,  // out[i] = the sum of row i of a

@@ -36,8 +36,18 @@ static int64_t scratch_bytes(const ad_attention_problem *p) {
   return lay_out(&work, p, NULL);
 }
 
+static bool is_finer_than_bf16(const anydim_tensor *tensor) {
+  return tensor_is_given(tensor) && tensor->dtype != ANYDIM_BF16;
+}
+
+static bool runs_in_pairs(const ad_attention_backward_problem *g) {
+  return attends_in_pairs(&g->forward) && !is_finer_than_bf16(&g->grad_out) && !is_finer_than_bf16(&g->grad_q) &&
+         !is_finer_than_bf16(&g->grad_k) && !is_finer_than_bf16(&g->grad_v);
+}
+
 static void start(backward *work, const ad_backward_pass *pass, void *scratch) {
   work->core.pass = pass;
+  work->core.paired = runs_in_pairs(pass->problem);
   work->gradients = pass->problem;
   lay_out(work, &pass->problem->forward, scratch);
 }
@@ -79,13 +89,21 @@ static void pack_key_columns(const backward *work) {
     for (int64_t d = 0; d < dim; d += TILE_LANES)
       memcpy(work->key_columns + d * AD_SPAN_KEYS + key * TILE_LANES, work->key + d, TILE_LANES * sizeof(float));
   }
+  for (int64_t d = 0; core->paired && d < dim; d += TILE_LANES)
+    pair_tile(work->key_columns + d * AD_SPAN_KEYS, range_size(core->keys));
 }
 
-// sums += the step's `panels` · `tile`, over `rows`.
-static void add_to_keys(float *sums, int64_t dim, const float *panels, const float *tile, ad_range rows) {
+static void pack_step(const recompute *core, float *panels, const row_list *rows) {
+  pack_transposed_panels(panels, transposed_steps(AD_STEP_ROWS), rows);
+  if (core->paired) pair_panels(panels, transposed_steps(AD_STEP_ROWS), rows->columns, rows->count);
+}
+
+// sums += the step's `panels` · `tile`, over `rows`. Uses up the tile.
+static void add_to_keys(bool paired, float *sums, int64_t dim, const float *panels, float *tile, ad_range rows) {
+  if (paired) pair_tile(tile, range_size(rows));
   float ones[TILE_LANES];
   UNROLL for (int i = 0; i < TILE_LANES; i += VEC_LANES) vec_store(ones + i, vec_splat(1));
-  multiply_panels(&(tile_product){.panels = panels + rows.first * PANEL_ROWS,
+  multiply_panels(&(tile_product){.panels = panels + floats_for_steps(paired, rows.first) * PANEL_ROWS,
                                   .panel_steps = transposed_steps(AD_STEP_ROWS),
                                   .tile = tile,
                                   .out = sums,
@@ -93,36 +111,38 @@ static void add_to_keys(float *sums, int64_t dim, const float *panels, const flo
                                   .rows = (int)dim,
                                   .steps = (int)range_size(rows),
                                   .vectors = TILE_VECTORS,
-                                  .transposed = true});
+                                  .transposed = true,
+                                  .paired = paired});
 }
 
 // One tile of dQ's columns. Each panel of rows takes just the keys that it sees, which are the ones that have a dS.
 // A short last panel is multiplied whole: its spare rows were zeroed, and their results are never read.
-INLINE void multiply_key_columns(int vectors, const recompute *core, const float *columns, float *out) {
+INLINE void multiply_key_columns(bool paired, int vectors, const recompute *core, const float *columns, float *out) {
   for (int row = 0; row < core->rows; row += PANEL_ROWS) {
     const ad_range seen = {core->row_keys[row].first, core->row_keys[min_i64(row + PANEL_ROWS, core->rows) - 1].end};
     const ad_range keys = range_intersection(seen, core->keys);
-    const int64_t skipped = keys.first - core->keys.first;
     if (range_size(keys) == 0) {
       memset(out + row * TILE_LANES, 0, sizeof(float[PANEL_ROWS][TILE_LANES]));
       continue;
     }
-    const tile_product product = {.tile = columns + skipped * TILE_LANES, .steps = (int)range_size(keys)};
-    multiply_panel(PANEL_ROWS, vectors, (spacing){.row = SPAN_ROW_FLOATS, .step = 1}, &product,
+    const int64_t first = round_down(keys.first, paired ? 2 : 1),
+                  skipped = floats_for_steps(paired, first - core->keys.first);
+    const tile_product product = {.tile = columns + skipped * TILE_LANES, .steps = (int)(keys.end - first)};
+    multiply_panel(paired, PANEL_ROWS, vectors, (spacing){.row = SPAN_ROW_FLOATS, .step = 1}, &product,
                    core->span_rows + row * SPAN_ROW_FLOATS + skipped, out + row * TILE_LANES);
   }
 }
 
-static void multiply_keys(const backward *work) {
+INLINE void multiply_keys(bool paired, const backward *work) {
   const recompute *core = &work->core;
   memset(core->span_rows + core->rows * SPAN_ROW_FLOATS, 0,
          (size_t)(round_up(core->rows, PANEL_ROWS) - core->rows) * SPAN_ROW_FLOATS * sizeof(float));
   for (int64_t d = 0; d < core->problem->dim; d += TILE_LANES) {
     const float *columns = work->key_columns + d * AD_SPAN_KEYS;
     if (core->problem->dim - d <= VEC_LANES)
-      multiply_key_columns(1, core, columns, work->grad_query_columns + d * AD_STEP_ROWS);
+      multiply_key_columns(paired, 1, core, columns, work->grad_query_columns + d * AD_STEP_ROWS);
     else
-      multiply_key_columns(TILE_VECTORS, core, columns, work->grad_query_columns + d * AD_STEP_ROWS);
+      multiply_key_columns(paired, TILE_VECTORS, core, columns, work->grad_query_columns + d * AD_STEP_ROWS);
   }
 }
 
@@ -159,15 +179,17 @@ static void run_step(backward *work) {
   recompute *core = &work->core;
   const int64_t dim = core->problem->dim, value_dim = core->problem->value_dim;
   const bool for_k = tensor_is_given(&work->gradients->grad_k), for_v = tensor_is_given(&work->gradients->grad_v);
-  if (for_k) pack_transposed_panels(work->transposed_queries, transposed_steps(AD_STEP_ROWS), &core->queries);
-  if (for_v) pack_transposed_panels(work->transposed_grad_outs, transposed_steps(AD_STEP_ROWS), &core->grad_outs);
+  if (for_k) pack_step(core, work->transposed_queries, &core->queries);
+  if (for_v) pack_step(core, work->transposed_grad_outs, &core->grad_outs);
   for (int tile = 0; tile < tiles_of_span(core); tile++) {
     const ad_range rows = recompute_tile(core, tile, FOR_INPUTS);
     if (range_size(rows) == 0) continue;
     const int64_t key = tile * TILE_LANES;
-    if (for_k) add_to_keys(work->grad_key_tiles + key * dim, dim, work->transposed_queries, core->gradients, rows);
+    if (for_k)
+      add_to_keys(core->paired, work->grad_key_tiles + key * dim, dim, work->transposed_queries, core->gradients, rows);
     if (for_v)
-      add_to_keys(work->grad_value_tiles + key * value_dim, value_dim, work->transposed_grad_outs, core->weights, rows);
+      add_to_keys(core->paired, work->grad_value_tiles + key * value_dim, value_dim, work->transposed_grad_outs,
+                  core->weights, rows);
   }
 }
 
@@ -204,7 +226,10 @@ static void run_span(const ad_span_task *task, void *scratch) {
     expect_rows(&work.core, seen.first);
     run_step(&work);
     if (!for_q) continue;
-    multiply_keys(&work);
+    if (VEC_HAS_PAIRS && work.core.paired)
+      multiply_keys(true, &work);
+    else
+      multiply_keys(false, &work);
     if (task->steps_before) ad_wait_for(task->steps_before, steps - step);
     add_to_queries(&work);
     atomic_store(task->steps, steps - step);

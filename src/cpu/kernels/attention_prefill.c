@@ -32,6 +32,7 @@ typedef struct {
   const ad_attention_task *task;
   const ad_attention_problem *problem;
   score_rule rule;
+  bool paired;
   query_tile *tiles;
   float *tile_data;
   float *keys, *values; // The block, in panels.
@@ -86,6 +87,7 @@ static void pack_queries(const prefill *work, const query_tile *tile) {
     rows.starts[rows.count] = query_address(q, &work->task->unit, tile->places[rows.count]);
   pack_tile(tile->queries, &rows);
   scale_tile(tile->queries, rows.columns, work->rule.query_factor);
+  if (work->paired) pair_tile(tile->queries, rows.columns);
 }
 
 static void pack_block(const prefill *work, ad_range block) {
@@ -94,6 +96,9 @@ static void pack_block(const prefill *work, ad_range block) {
   pack_panels(work->keys, &rows);
   list_keys(&rows, &work->problem->v, &work->task->unit, block);
   pack_transposed_panels(work->values, transposed_steps(BLOCK_ROWS), &rows);
+  if (!work->paired) return;
+  pair_panels(work->keys, work->problem->dim, rows.count, work->problem->dim);
+  pair_panels(work->values, transposed_steps(BLOCK_ROWS), rows.columns, rows.count);
 }
 
 // One vector of a tile's rows, over some keys of a block.
@@ -202,6 +207,7 @@ static void attend(const prefill *work, query_tile *tile, ad_range block, upcomi
                                   .rows = count,
                                   .steps = (int)p->dim,
                                   .vectors = tile->vectors,
+                                  .paired = work->paired,
                                   .upcoming = upcoming});
   float carry[TILE_LANES];
   for (int lane = 0; lane < tile->vectors * VEC_LANES; lane += VEC_LANES) {
@@ -213,7 +219,8 @@ static void attend(const prefill *work, query_tile *tile, ad_range block, upcomi
     vec_store(carry + lane, weigh(c, state, largest, work->rule.score_unit));
     if (p->dropout_threshold) drop_weights(p, c, state->dropout);
   }
-  multiply_panels(&(tile_product){.panels = work->values + skipped * PANEL_ROWS,
+  if (work->paired) pair_tile(work->scores, count);
+  multiply_panels(&(tile_product){.panels = work->values + floats_for_steps(work->paired, skipped) * PANEL_ROWS,
                                   .panel_steps = transposed_steps(BLOCK_ROWS),
                                   .tile = work->scores,
                                   .out = tile->output,
@@ -222,6 +229,7 @@ static void attend(const prefill *work, query_tile *tile, ad_range block, upcomi
                                   .steps = count,
                                   .vectors = tile->vectors,
                                   .transposed = true,
+                                  .paired = work->paired,
                                   .upcoming = upcoming});
   tile->has_output = true;
 }
@@ -277,13 +285,16 @@ static void run_block(const prefill *work, ad_range tiles, ad_range block, seque
 
 static void run(const ad_attention_task *task, void *scratch) {
   prefill work = {.task = task, .problem = task->unit.problem, .rule = score_rule_of(task->unit.problem)};
+  work.paired = attends_in_pairs(work.problem);
   lay_out(&work, work.problem, range_size(task->rows), scratch);
   const int64_t count = divide_up(range_size(task->rows), TILE_LANES);
   for (int64_t i = 0; i < count; i++) start_tile(&work, i);
 
   // Blocks stand at fixed places, so a row's sums are the same whichever other rows share its task. A later tile never
   // sees earlier keys, so the tiles that have begun and not ended are a range that moves along with the blocks.
-  const ad_range keys = range_intersection(task->keys, keys_of_rows(&task->unit, task->rows));
+  ad_range keys = range_intersection(task->keys, keys_of_rows(&task->unit, task->rows));
+  // Nor may the task decide whether a row's last value is paired with the next one, which could be a NaN, or with 0.
+  if (work.paired && range_size(keys) > 0) keys.end = min_i64(round_up(keys.end, 2), task->keys.end);
   ad_range tiles = {0, 0};
   for (int64_t first = round_down(keys.first, BLOCK_ROWS); first < keys.end; first += BLOCK_ROWS) {
     const ad_range block = {first, min_i64(first + BLOCK_ROWS, keys.end)};

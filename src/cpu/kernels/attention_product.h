@@ -9,29 +9,29 @@ typedef struct {
   int row, step;
 } spacing;
 
-INLINE void multiply_step(int rows, int vectors, int row_gap, const float *a, const float *b,
+INLINE void multiply_step(bool paired, int rows, int vectors, int row_gap, const float *a, const float *b,
                           vec sums[][TILE_VECTORS]) {
   vec lanes[TILE_VECTORS];
   UNROLL for (int v = 0; v < vectors; v++) lanes[v] = vec_load(b + v * VEC_LANES);
   UNROLL for (int r = 0; r < rows; r++) {
     const vec element = vec_splat(a[r * row_gap]);
-    UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = vec_fma(element, lanes[v], sums[r][v]);
+    UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = vec_multiply_add(paired, element, lanes[v], sums[r][v]);
   }
 }
 
 /// One panel of a tile_product, from `a` to `out`, with the sums in registers.
-INLINE void multiply_panel(int rows, int vectors, spacing gaps, const tile_product *product, const float *a,
-                           float *out) {
+INLINE void multiply_panel(bool paired, int rows, int vectors, spacing gaps, const tile_product *product,
+                           const float *a, float *out) {
   vec sums[PANEL_ROWS][TILE_VECTORS];
   UNROLL for (int r = 0; r < rows; r++) { UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = vec_zero(); }
-  const float *b = product->tile, *const end = b + product->steps * TILE_LANES;
+  const float *b = product->tile, *const end = b + floats_for_steps(paired, product->steps) * TILE_LANES;
   if (rows == PANEL_ROWS) {
     // Unrolled for a core that issues four instructions a cycle, or shares its six. Left to the compiler, since gcc
     // spills the sums if it is given four steps one after another.
 #pragma GCC unroll 4
-    for (; b < end; a += gaps.step, b += TILE_LANES) multiply_step(rows, vectors, gaps.row, a, b, sums);
+    for (; b < end; a += gaps.step, b += TILE_LANES) multiply_step(paired, rows, vectors, gaps.row, a, b, sums);
   }
-  for (; b < end; a += gaps.step, b += TILE_LANES) multiply_step(rows, vectors, gaps.row, a, b, sums);
+  for (; b < end; a += gaps.step, b += TILE_LANES) multiply_step(paired, rows, vectors, gaps.row, a, b, sums);
 
   if (product->carry) {
     UNROLL for (int v = 0; v < vectors; v++) {

@@ -20,12 +20,17 @@ void load_span(recompute *work, const ad_attention_unit *unit, ad_range keys) {
   work->unit = *unit;
   work->keys = (ad_range){keys.first, clamp_i64(unit->keys, keys.first, keys.end)};
   for (int tile = 0; tile < tiles_of_span(work); tile++) {
+    float *key_tile = work->key_tiles + tile * TILE_LANES * p->dim;
+    float *value_tile = work->value_tiles + tile * TILE_LANES * p->value_dim;
     row_list rows;
     list_keys(&rows, &p->k, unit, keys_of_tile(work, tile));
-    pack_tile(work->key_tiles + tile * TILE_LANES * p->dim, &rows);
-    scale_tile(work->key_tiles + tile * TILE_LANES * p->dim, p->dim, work->rule.query_factor);
+    pack_tile(key_tile, &rows);
+    scale_tile(key_tile, p->dim, work->rule.query_factor);
     list_keys(&rows, &p->v, unit, keys_of_tile(work, tile));
-    pack_tile(work->value_tiles + tile * TILE_LANES * p->value_dim, &rows);
+    pack_tile(value_tile, &rows);
+    if (!work->paired) continue;
+    pair_tile(key_tile, p->dim);
+    pair_tile(value_tile, p->value_dim);
   }
 }
 
@@ -52,6 +57,9 @@ void load_step(recompute *work, int64_t first_row, int64_t row_stride, int rows)
   }
   pack_panels(work->query_panels, &work->queries);
   pack_panels(work->grad_out_panels, &work->grad_outs);
+  if (!work->paired) return;
+  pair_panels(work->query_panels, p->dim, rows, p->dim);
+  pair_panels(work->grad_out_panels, p->value_dim, rows, p->value_dim);
 }
 
 // The part of the step and the span that one tile covers.
@@ -155,9 +163,16 @@ static void weigh(const recompute *work, patch at) {
 }
 
 static void keep_gradients(const recompute *work, patch at, purpose use) {
-  float *to = work->span_rows + at.first * SPAN_ROW_FLOATS + (at.keys.first - work->keys.first);
+  const bool paired = work->paired && use == FOR_INPUTS;
+  float *to = work->span_rows + at.first * SPAN_ROW_FLOATS + floats_for_steps(paired, at.keys.first - work->keys.first);
   const float *from = work->gradients;
   for (int row = 0; row < at.count; row++, to += SPAN_ROW_FLOATS, from += TILE_LANES) {
+    if (paired) {
+      UNROLL for (int i = 0; i < TILE_LANES; i += 2 * VEC_LANES) {
+        vec_store(to + i / 2, vec_pair_neighbours(vec_load(from + i), vec_load(from + i + VEC_LANES)));
+      }
+      continue;
+    }
     UNROLL for (int i = 0; i < TILE_LANES; i += VEC_LANES) {
       vec_store(to + i, use == FOR_MASK ? vec_load(to + i) + vec_load(from + i) : vec_load(from + i));
     }
@@ -173,6 +188,7 @@ static void multiply_rows(recompute *work, float *out, const float *panels, cons
                                   .rows = at.count,
                                   .steps = (int)dim,
                                   .vectors = TILE_VECTORS,
+                                  .paired = work->paired,
                                   .upcoming = &work->upcoming});
 }
 

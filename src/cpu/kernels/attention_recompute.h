@@ -20,6 +20,7 @@ typedef struct {
   const ad_backward_pass *pass;
   const ad_attention_problem *problem;
   score_rule rule;
+  bool paired; ///< Every product runs on pairs.
   ad_attention_unit unit;
 
   ad_range keys; ///< The span, less what kv_lengths removes.
@@ -42,6 +43,7 @@ typedef struct {
   float *mask, *slopes, *kept;
 
   /// [AD_STEP_ROWS, SPAN_ROW_FLOATS]: `gradients` for the whole span, or the sums of the mask's gradient.
+  /// With `paired`, the former are pairs of keys.
   float *span_rows;
 } recompute;
 

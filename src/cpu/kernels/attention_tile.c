@@ -97,6 +97,10 @@ void pack_transposed_panels(float *panels, int64_t panel_steps, const row_list *
   }
 }
 
+void pair_panels(float *panels, int64_t panel_steps, int64_t rows, int64_t steps) {
+  for (; rows > 0; rows -= PANEL_ROWS, panels += panel_steps * PANEL_ROWS) pair_rows(panels, panels, steps, PANEL_ROWS);
+}
+
 // The last vector of columns overlaps the one before.
 INLINE void transpose_columns(anydim_dtype dtype, const row_targets *targets, const float *tile) {
   const row_targets rows = *targets; // So that the stores cannot change it.
@@ -128,21 +132,21 @@ void unpack_tile(const row_targets *rows, const float *tile) {
   }
 }
 
-INLINE void multiply_vectors(int vectors, const tile_product *product) {
+INLINE void multiply_vectors(bool paired, int vectors, const tile_product *product) {
   const spacing gaps = {.row = 1, .step = PANEL_ROWS};
   const float *panel = product->panels;
   float *out = product->out;
   int left = product->rows;
   for (; left >= (product->transposed ? 2 : 1) * PANEL_ROWS; left -= PANEL_ROWS) {
     if (product->upcoming && product->upcoming->count) prefetch_some(product->upcoming);
-    multiply_panel(PANEL_ROWS, vectors, gaps, product, panel, out);
+    multiply_panel(paired, PANEL_ROWS, vectors, gaps, product, panel, out);
     panel += product->panel_steps * PANEL_ROWS;
     out += PANEL_ROWS * TILE_LANES;
   }
   for (; left > 0; panel += product->panel_steps * PANEL_ROWS) {
     const int rows = even_panel_rows(left);
     UNROLL for (int count = PANEL_ROWS; count > 0; count--) {
-      if (rows == count) multiply_panel(count, vectors, gaps, product, panel, out);
+      if (rows == count) multiply_panel(paired, count, vectors, gaps, product, panel, out);
     }
     out += rows * TILE_LANES;
     left -= rows;
@@ -151,8 +155,12 @@ INLINE void multiply_vectors(int vectors, const tile_product *product) {
 
 void multiply_panels(const tile_product *product) {
   const tile_product own = *product; // So that the stores cannot change it.
-  if (own.vectors == 1)
-    multiply_vectors(1, &own);
+  if (VEC_HAS_PAIRS && own.paired && own.vectors == 1)
+    multiply_vectors(true, 1, &own);
+  else if (VEC_HAS_PAIRS && own.paired)
+    multiply_vectors(true, TILE_VECTORS, &own);
+  else if (own.vectors == 1)
+    multiply_vectors(false, 1, &own);
   else
-    multiply_vectors(TILE_VECTORS, &own);
+    multiply_vectors(false, TILE_VECTORS, &own);
 }

@@ -2,11 +2,12 @@
 //
 // A tile is [steps, TILE_LANES]: one operand's rows, transposed so that they lie in the vector lanes. The other operand
 // is broadcast an element at a time, from panels of [steps, PANEL_ROWS]. A head dim is then only a number of steps or
-// of panel rows, so 107 costs 107, with no padding and no masks.
+// of panel rows, so 107 costs 107, with no padding and no masks. Both may then be paired, in place.
 #ifndef AD_CPU_KERNELS_ATTENTION_TILE_H
 #define AD_CPU_KERNELS_ATTENTION_TILE_H
 
 #include "cpu/kernels/attention_prefetch.h"
+#include "cpu/kernels/pairs.h"
 #include "problems/attention.h"
 
 enum {
@@ -59,6 +60,7 @@ INLINE void scale_tile(float *tile, int64_t steps, float factor) {
 #define pack_tile PER_ISA(ad_pack_tile)
 #define pack_panels PER_ISA(ad_pack_panels)
 #define pack_transposed_panels PER_ISA(ad_pack_transposed_panels)
+#define pair_panels PER_ISA(ad_pair_panels)
 #define unpack_tile PER_ISA(ad_unpack_tile)
 #define multiply_panels PER_ISA(ad_multiply_panels)
 
@@ -70,6 +72,16 @@ void pack_panels(float *panels, const row_list *rows);
 
 /// Panels whose steps are the rows, each with room for `panel_steps`.
 void pack_transposed_panels(float *panels, int64_t panel_steps, const row_list *rows);
+
+/// Whether the weights may be rounded to bf16, so that every product runs on pairs. Not for a finer result.
+static inline bool attends_in_pairs(const ad_attention_problem *p) {
+  return VEC_HAS_PAIRS && p->q.dtype == ANYDIM_BF16 && p->k.dtype == ANYDIM_BF16 && p->out.dtype == ANYDIM_BF16;
+}
+
+INLINE void pair_tile(float *tile, int64_t steps) { pair_rows(tile, tile, steps, TILE_LANES); }
+
+/// Each of the panels that hold `rows` keeps its place, and its room of `panel_steps`.
+void pair_panels(float *panels, int64_t panel_steps, int64_t rows, int64_t steps);
 
 /// Where the lanes of one vector go, each as a row.
 typedef struct {
@@ -94,6 +106,7 @@ typedef struct {
   int rows, steps;
   int vectors;             ///< Of lanes: 1 or TILE_VECTORS.
   bool transposed;         ///< The panels come from pack_transposed_panels.
+  bool paired;             ///< The panels and the tile hold their `steps` as pairs.
   upcoming_rows *upcoming; ///< May be NULL.
 } tile_product;
 

@@ -79,6 +79,7 @@ void add_parts(const ad_gemm_block *block) {
 const ad_gemm_loops PER_ISA(ad_gemm_loops) = {
     TILE_ROWS,
     TILE_COLUMNS,
+    VEC_HAS_PAIRS,
     {
         [AD_GEMM_TILES] = {tiled_scratch_bytes, multiply_tiled},
         [AD_GEMM_AXPY] = {stream_scratch_bytes, multiply_stream},

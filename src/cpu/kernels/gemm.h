@@ -4,6 +4,7 @@
 
 #include "cpu/gemm.h"
 #include "cpu/kernels/blocks.h"
+#include "cpu/kernels/pairs.h"
 
 // A tile of sums lives in registers, beside one row of b and one broadcast element of a.
 enum {
@@ -34,6 +35,16 @@ static inline void load_view(f32_rows to, const ad_view *from, int64_t rows, int
   load_block(to.data, to.pitch, from, rows, columns);
 }
 
+/// Whether a matrix of bf16 already is one of floats that hold pairs of its columns. If so, makes the view that one.
+static inline bool view_as_pairs(ad_view *view, int64_t columns) {
+  if (view->column_stride != 1 || (view->row_stride | columns) % 2 != 0 || (uintptr_t)view->data % sizeof(float) != 0)
+    return false;
+  *view = (ad_view){view->data, ANYDIM_F32, view->row_stride / 2, 1};
+  return true;
+}
+
+#define load_paired_rows PER_ISA(ad_gemm_load_paired_rows)
+#define load_paired_panels PER_ISA(ad_gemm_load_paired_panels)
 #define load_panels PER_ISA(ad_gemm_load_panels)
 #define pack_panel PER_ISA(ad_gemm_pack_panel)
 #define add_dots PER_ISA(ad_gemm_add_dots)
@@ -47,8 +58,14 @@ static inline void load_view(f32_rows to, const ad_view *from, int64_t rows, int
 /// Copies b into panels of [depth][TILE_COLUMNS], `panels.pitch` apart, with zeros after its last column.
 void load_panels(f32_rows panels, const ad_view *b, int64_t depth, int64_t columns);
 
-/// sums[i][j] += row i of a · column j of b, whose columns are dense.
-void add_dots(f32_rows sums, f32_rows a, const ad_view *b, int64_t rows, int64_t columns, int64_t depth);
+/// Likewise a b of bf16, with its rows paired.
+void load_paired_panels(f32_rows panels, const ad_view *b, int64_t depth, int64_t columns);
+
+/// Copies an a of bf16, with its columns paired. The rows of `to` need the room that they would without that.
+void load_paired_rows(f32_rows to, const ad_view *a, int64_t rows, int64_t depth);
+
+/// sums[i][j] += row i of a · column j of b, whose columns are dense. With `paired`, a holds pairs and b is bf16.
+void add_dots(bool paired, f32_rows sums, f32_rows a, const ad_view *b, int64_t rows, int64_t columns, int64_t depth);
 
 /// Takes alpha * a·b for some rows of a block, from `first` on, the rest of the way to d. May change `sums`.
 void finish_rows(const ad_gemm_block *block, int64_t first, int64_t rows, f32_rows sums);

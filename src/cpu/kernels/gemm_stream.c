@@ -105,37 +105,48 @@ static void add_axpys(f32_rows sums, f32_rows a, const ad_view *b, int64_t rows,
 // A tile of dot products has the registers of a tile of outer products, the other way round.
 enum { DOT_ROWS = TILE_VECTORS, DOT_COLUMNS = TILE_ROWS };
 
-INLINE void dot_step(anydim_dtype dtype, vec *dots, f32_rows a, const void *const *b, int64_t p, int rows, int lanes) {
+// `count` elements of a column of b, from `p` on, and zeros after them.
+INLINE vec load_column(anydim_dtype dtype, bool paired, const void *column, int64_t p, int count) {
+  if (!paired) return count == VEC_LANES ? vec_load_as(dtype, column, p) : vec_load_first_as(dtype, column, p, count);
+  vec pairs = vec_zero();
+  memcpy(&pairs, (const uint16_t *)column + p, (size_t)count * sizeof(uint16_t));
+  return pairs;
+}
+
+INLINE void dot_step(anydim_dtype dtype, bool paired, vec *dots, f32_rows a, const void *const *b, int64_t p, int rows,
+                     int count) {
+  const int lanes = (int)floats_for_steps(paired, count);
   vec left[DOT_ROWS];
   UNROLL for (int i = 0; i < rows; i++) {
-    const float *from = a.data + i * a.pitch + p;
+    const float *from = a.data + i * a.pitch + floats_for_steps(paired, p);
     left[i] = lanes == VEC_LANES ? vec_load(from) : vec_load_first(from, lanes);
   }
   UNROLL for (int j = 0; j < DOT_COLUMNS; j++) {
-    const vec right = lanes == VEC_LANES ? vec_load_as(dtype, b[j], p) : vec_load_first_as(dtype, b[j], p, lanes);
+    const vec right = load_column(dtype, paired, b[j], p, count);
     UNROLL for (int i = 0; i < rows; i++) {
-      dots[i * DOT_COLUMNS + j] = vec_fma(left[i], right, dots[i * DOT_COLUMNS + j]);
+      dots[i * DOT_COLUMNS + j] = vec_multiply_add(paired, left[i], right, dots[i * DOT_COLUMNS + j]);
     }
   }
 }
 
 // Of the tile's columns, `count` exist, and they lie `gap` apart in `sums`.
-INLINE void dot_tile(anydim_dtype dtype, f32_rows sums, f32_rows a, const void *const *b, int rows, int64_t count,
-                     int64_t gap, int64_t depth) {
+INLINE void dot_tile(anydim_dtype dtype, bool paired, f32_rows sums, f32_rows a, const void *const *b, int rows,
+                     int64_t count, int64_t gap, int64_t depth) {
   enum { DOTS = (DOT_ROWS * DOT_COLUMNS + VEC_LANES - 1) / VEC_LANES * VEC_LANES };
   vec dots[DOTS];
   UNROLL for (int i = 0; i < DOTS; i++) dots[i] = vec_zero();
   int64_t p = 0;
-  for (; p + VEC_LANES <= depth; p += VEC_LANES) dot_step(dtype, dots, a, b, p, rows, VEC_LANES);
-  if (p < depth) dot_step(dtype, dots, a, b, p, rows, (int)(depth % VEC_LANES));
+  const int step = paired ? 2 * VEC_LANES : VEC_LANES;
+  for (; p + step <= depth; p += step) dot_step(dtype, paired, dots, a, b, p, rows, step);
+  if (p < depth) dot_step(dtype, paired, dots, a, b, p, rows, (int)(depth % step));
   float totals[DOTS];
   UNROLL for (int i = 0; i < rows * DOT_COLUMNS; i += VEC_LANES) vec_store(totals + i, vec_sums(dots + i));
   for (int i = 0; i < rows; i++)
     for (int64_t j = 0; j < count; j++) sums.data[i * sums.pitch + j * gap] += totals[i * DOT_COLUMNS + j];
 }
 
-INLINE void add_dots_as(anydim_dtype dtype, f32_rows sums, f32_rows a, const ad_view *b, int64_t rows, int64_t columns,
-                        int64_t depth) {
+INLINE void add_dots_as(anydim_dtype dtype, bool paired, f32_rows sums, f32_rows a, const ad_view *b, int64_t rows,
+                        int64_t columns, int64_t depth) {
   // A tile's columns lie far apart, so that each carries on in memory from the one before, however short they are.
   const int64_t gap = divide_up(columns, DOT_COLUMNS);
   for (int64_t column = 0; column < gap; column++) {
@@ -146,17 +157,21 @@ INLINE void add_dots_as(anydim_dtype dtype, f32_rows sums, f32_rows a, const ad_
           (const char *)b->data + (column + min_i64(j, count - 1) * gap) * b->column_stride * dtype_bytes(dtype);
     int64_t row = 0;
     for (; row + DOT_ROWS <= rows; row += DOT_ROWS)
-      dot_tile(dtype, rows_from(sums, row, column), rows_from(a, row, 0), starts, DOT_ROWS, count, gap, depth);
+      dot_tile(dtype, paired, rows_from(sums, row, column), rows_from(a, row, 0), starts, DOT_ROWS, count, gap, depth);
     for (; row < rows; row++)
-      dot_tile(dtype, rows_from(sums, row, column), rows_from(a, row, 0), starts, 1, count, gap, depth);
+      dot_tile(dtype, paired, rows_from(sums, row, column), rows_from(a, row, 0), starts, 1, count, gap, depth);
   }
 }
 
-void add_dots(f32_rows sums, f32_rows a, const ad_view *b, int64_t rows, int64_t columns, int64_t depth) {
+void add_dots(bool paired, f32_rows sums, f32_rows a, const ad_view *b, int64_t rows, int64_t columns, int64_t depth) {
+  if (VEC_HAS_PAIRS && paired) {
+    add_dots_as(ANYDIM_BF16, true, sums, a, b, rows, columns, depth);
+    return;
+  }
   switch (b->dtype) {
-  case ANYDIM_F16: add_dots_as(ANYDIM_F16, sums, a, b, rows, columns, depth); break;
-  case ANYDIM_BF16: add_dots_as(ANYDIM_BF16, sums, a, b, rows, columns, depth); break;
-  default: add_dots_as(ANYDIM_F32, sums, a, b, rows, columns, depth); break;
+  case ANYDIM_F16: add_dots_as(ANYDIM_F16, false, sums, a, b, rows, columns, depth); break;
+  case ANYDIM_BF16: add_dots_as(ANYDIM_BF16, false, sums, a, b, rows, columns, depth); break;
+  default: add_dots_as(ANYDIM_F32, false, sums, a, b, rows, columns, depth); break;
   }
 }
 
@@ -185,9 +200,9 @@ __attribute__((nonnull)) void multiply_stream(const ad_gemm_block *block, void *
   for (int64_t p = 0; p < block->depth; p += plan->step_depth) {
     const int64_t depth = min_i64(plan->step_depth, block->depth - p);
     const ad_view a = view_from(&block->a, 0, p), b = view_from(&block->b, p, 0);
-    load_view(own.a, &a, rows, depth);
+    (plan->paired ? load_paired_rows : load_view)(own.a, &a, rows, depth);
     if (plan->method == AD_GEMM_DOT) {
-      add_dots(own.sums, own.a, &b, rows, columns, depth);
+      add_dots(plan->paired, own.sums, own.a, &b, rows, columns, depth);
     } else if (!plan->problem->packed_b) {
       add_axpys(own.sums, own.a, &b, rows, columns, depth, false);
     } else {

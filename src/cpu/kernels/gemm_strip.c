@@ -8,6 +8,7 @@
 typedef struct {
   int first_row, rows, vectors;
   bool is_common; ///< Worth unrolling, and has time to fetch ahead.
+  bool paired;
 } tile_shape;
 
 enum { MAX_VECTORS = TILE_VECTORS > 3 ? TILE_VECTORS : 3 };
@@ -22,7 +23,8 @@ INLINE void add_outer_product(vec sums[][MAX_VECTORS], tile_shape shape, f32_row
   }
   UNROLL for (int i = 0; i < shape.rows; i++) {
     const vec factor = vec_splat(a.data[i * a.pitch]);
-    UNROLL for (int v = 0; v < shape.vectors; v++) sums[i][v] = vec_fma(factor, row[v], sums[i][v]);
+    UNROLL for (int v = 0; v < shape.vectors; v++) sums[i][v] =
+        vec_multiply_add(shape.paired, factor, row[v], sums[i][v]);
   }
 }
 
@@ -86,36 +88,44 @@ INLINE void multiply_tile(const strip *s, tile_shape shape, int64_t panel) {
   store_tile(s, sums, shape, column);
 }
 
-INLINE void multiply_vectors_of(const strip *s, int64_t vectors, int rows) {
+INLINE void multiply_vectors_of(const strip *s, int64_t vectors, int rows, bool paired) {
   // A tile of 6 x 1 has too few sums to hide the latency of a multiply-add, and takes the time of 8. So a lone last
   // vector joins the panel before it, in two tiles of 3 x 3. Panels of four vectors lose by such a join.
   const bool is_full = rows == TILE_ROWS, joins = is_full && TILE_VECTORS == 2 && vectors % 2 == 1 && vectors > 1;
   const int64_t panels = vectors / TILE_VECTORS - joins;
   for (int64_t panel = 0; panel < panels; panel++)
-    multiply_tile(s, (tile_shape){0, rows, TILE_VECTORS, is_full}, panel);
+    multiply_tile(s, (tile_shape){0, rows, TILE_VECTORS, is_full, paired}, panel);
   if (joins) {
-    for (int row = 0; row < TILE_ROWS; row += 3) multiply_tile(s, (tile_shape){row, 3, 3, true}, panels);
+    for (int row = 0; row < TILE_ROWS; row += 3) multiply_tile(s, (tile_shape){row, 3, 3, true, paired}, panels);
     return;
   }
   UNROLL for (int v = 1; v < TILE_VECTORS; v++) {
-    if (vectors % TILE_VECTORS == v) multiply_tile(s, (tile_shape){0, rows, v, is_full}, panels);
+    if (vectors % TILE_VECTORS == v) multiply_tile(s, (tile_shape){0, rows, v, is_full, paired}, panels);
   }
 }
 
-// The first `vectors` of the strip's columns. Each count of rows has its own code.
-static void multiply_vectors(const strip *s, int64_t vectors, int64_t rows) {
+// Each count of rows has its own code.
+INLINE void multiply_rows(const strip *s, int64_t vectors, int64_t rows, bool paired) {
   switch (rows) {
-  case 1: multiply_vectors_of(s, vectors, 1); break;
-  case 2: multiply_vectors_of(s, vectors, 2); break;
-  case 3: multiply_vectors_of(s, vectors, 3); break;
-  case 4: multiply_vectors_of(s, vectors, 4); break;
-  case 5: multiply_vectors_of(s, vectors, 5); break;
+  case 1: multiply_vectors_of(s, vectors, 1, paired); break;
+  case 2: multiply_vectors_of(s, vectors, 2, paired); break;
+  case 3: multiply_vectors_of(s, vectors, 3, paired); break;
+  case 4: multiply_vectors_of(s, vectors, 4, paired); break;
+  case 5: multiply_vectors_of(s, vectors, 5, paired); break;
 #if VEC_REGISTERS == 32 && VEC_LANES < 16
-  case 6: multiply_vectors_of(s, vectors, 6); break;
-  case 7: multiply_vectors_of(s, vectors, 7); break;
+  case 6: multiply_vectors_of(s, vectors, 6, paired); break;
+  case 7: multiply_vectors_of(s, vectors, 7, paired); break;
 #endif
-  default: multiply_vectors_of(s, vectors, TILE_ROWS); break;
+  default: multiply_vectors_of(s, vectors, TILE_ROWS, paired); break;
   }
+}
+
+// The first `vectors` of the strip's columns.
+static void multiply_vectors(const strip *s, int64_t vectors, int64_t rows) {
+  if (VEC_HAS_PAIRS && s->paired)
+    multiply_rows(s, vectors, rows, true);
+  else
+    multiply_rows(s, vectors, rows, false);
 }
 
 // Does for `count` columns from `first` what store_tile does. `sums` has room for whole vectors.
@@ -149,8 +159,10 @@ static void multiply_ragged_panel(const strip *s, int64_t rows, int64_t first) {
 // The columns take the place of add_dots' few rows, so the sums come out transposed.
 static void multiply_dot_columns(const strip *s, int64_t rows, int64_t first) {
   float sums[VEC_LANES / 2][TILE_ROWS] = {0};
-  const ad_view a_transposed = {s->a.data, ANYDIM_F32, 1, s->a.pitch};
-  add_dots((f32_rows){sums[0], TILE_ROWS}, s->dot_columns, &a_transposed, s->columns - first, rows, s->depth);
+  const int64_t per_float = s->paired ? 2 : 1;
+  const ad_view a_transposed = {s->a.data, s->paired ? ANYDIM_BF16 : ANYDIM_F32, 1, s->a.pitch * per_float};
+  add_dots(s->paired, (f32_rows){sums[0], TILE_ROWS}, s->dot_columns, &a_transposed, s->columns - first, rows,
+           s->depth * per_float);
   for (int64_t i = 0; i < rows; i++) {
     for (int64_t j = first; j < s->columns; j++) {
       const float product = s->alpha * sums[j - first][i];

@@ -14,10 +14,11 @@ typedef struct {
 
 typedef struct {
   f32_rows a;
-  f32_rows panels;      ///< b, as load_panels leaves it.
-  f32_rows dot_columns; ///< The last dot_column_count columns of b, each as a row.
-  f32_rows in, out;     ///< May be the same. `in` is not looked at when beta is 0.
-  int64_t columns, depth;
+  f32_rows panels;        ///< b, as load_panels leaves it.
+  f32_rows dot_columns;   ///< The last dot_column_count columns of b, each as a row.
+  f32_rows in, out;       ///< May be the same. `in` is not looked at when beta is 0.
+  int64_t columns, depth; ///< The depth is in floats.
+  bool paired;            ///< Each float of a and b is a pair.
   float alpha, beta;
   /// The rows that the sums are bound for, or come from. Each tile asks for its part as it starts.
   wanted_runs target;

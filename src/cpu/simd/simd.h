@@ -48,6 +48,36 @@ INLINE uvec vec_round_to_bf16(vec x) {
 
 INLINE void vec_store_bf16(uint16_t *to, vec x) { vec_store_u16(to, vec_round_to_bf16(x)); }
 
+// A lane can also hold a pair of bf16, the first in its low half. An instruction set that multiplies those sets
+// VEC_HAS_PAIRS and defines these three, which may then take a subnormal input or result as 0. Kernels use pairs only
+// there.
+#ifndef VEC_HAS_PAIRS
+#define VEC_HAS_PAIRS 0
+
+/// Lane i holds low[i] and high[i], rounded to nearest.
+INLINE vec vec_pair(vec low, vec high) { return (vec)(vec_round_to_bf16(low) | vec_round_to_bf16(high) << 16); }
+
+/// Likewise, lane i holds elements 2i and 2i + 1 of `first` followed by `second`.
+INLINE vec vec_pair_neighbours(vec first, vec second) {
+  uint16_t halves[2 * VEC_LANES];
+  vec_store_bf16(halves, first);
+  vec_store_bf16(halves + VEC_LANES, second);
+  memcpy(&first, halves, sizeof halves);
+  return first;
+}
+
+/// c, plus the product of the pairs' second elements, plus that of their first. The products are exact.
+INLINE vec vec_dot_pairs(vec a, vec b, vec c) {
+  c = vec_fma((vec)((uvec)a & 0xffff0000), (vec)((uvec)b & 0xffff0000), c);
+  return vec_fma((vec)((uvec)a << 16), (vec)((uvec)b << 16), c);
+}
+#endif
+
+/// A step of a product, on floats or on pairs. Give a constant `paired`.
+INLINE vec vec_multiply_add(bool paired, vec a, vec b, vec c) {
+  return paired ? vec_dot_pairs(a, b, c) : vec_fma(a, b, c);
+}
+
 /// Elements index.. of `data`, as load_element reads them. Give a constant dtype in an inner loop.
 INLINE vec vec_load_as(anydim_dtype dtype, const void *data, int64_t index) {
   switch (dtype) {

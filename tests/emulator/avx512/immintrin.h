@@ -99,6 +99,39 @@ EMULATED __m512 emulated_shuffle_f32x4(__m512 a, __m512 b, int choice) {
   return x;
 }
 
+// The BF16 extension takes a subnormal input or result as 0.
+typedef uint32_t emulated_u32 __attribute__((vector_size(64)));
+typedef uint16_t emulated_halves __attribute__((vector_size(64)));
+
+EMULATED __m512 emulated_flush(emulated_u32 x) {
+  return (__m512)(x & ((emulated_u32)((x & 0x7f800000) != 0) | 0x80000000));
+}
+
+EMULATED __m512 emulated_dpbf16_ps(__m512 c, __m512bh a, __m512bh b) {
+  const emulated_u32 x = (emulated_u32)a, y = (emulated_u32)b;
+  c = emulated_fmadd_ps(emulated_flush(x & 0xffff0000), emulated_flush(y & 0xffff0000),
+                        emulated_flush((emulated_u32)c));
+  c = emulated_fmadd_ps(emulated_flush(x << 16), emulated_flush(y << 16), emulated_flush((emulated_u32)c));
+  return emulated_flush((emulated_u32)c);
+}
+
+static inline emulated_halves emulated_cvtne2ps_pbh(__m512 high, __m512 low) {
+  const emulated_u32 both[] = {(emulated_u32)emulated_flush((emulated_u32)low),
+                               (emulated_u32)emulated_flush((emulated_u32)high)};
+  emulated_halves x;
+  for (int i = 0; i < 32; i++) {
+    const uint32_t bits = both[i / 16][i % 16];
+    x[i] = ((bits & 0x7fffffff) > 0x7f800000 ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  }
+  return x;
+}
+
+static inline __m512i emulated_permutexvar_epi16(__m512i order, __m512i from) {
+  emulated_halves x;
+  for (int i = 0; i < 32; i++) x[i] = ((emulated_halves)from)[((emulated_halves)order)[i] % 32];
+  return (__m512i)x;
+}
+
 // An intrinsic with an immediate operand may be a macro already.
 #undef _mm512_cvtps_ph
 #undef _mm512_shuffle_f32x4
@@ -109,13 +142,16 @@ EMULATED __m512 emulated_shuffle_f32x4(__m512 a, __m512 b, int choice) {
 #define _mm512_cvtepi32_epi16 emulated_cvtepi32_epi16
 #define _mm512_cvtepu16_epi32 emulated_cvtepu16_epi32
 #define _mm512_cvtepu8_epi32 emulated_cvtepu8_epi32
+#define _mm512_cvtne2ps_pbh emulated_cvtne2ps_pbh
 #define _mm512_cvtph_ps emulated_cvtph_ps
+#define _mm512_dpbf16_ps emulated_dpbf16_ps
 #define _mm512_fmadd_ps emulated_fmadd_ps
 #define _mm512_mask_storeu_ps emulated_mask_storeu_ps
 #define _mm512_maskz_loadu_ps emulated_maskz_loadu_ps
 #define _mm512_max_ps emulated_max_ps
 #define _mm512_min_ps emulated_min_ps
 #define _mm512_movepi32_mask emulated_movepi32_mask
+#define _mm512_permutexvar_epi16 emulated_permutexvar_epi16
 #define _mm512_set1_ps emulated_set1_ps
 #define _mm512_shuffle_f32x4 emulated_shuffle_f32x4
 #define _mm512_shuffle_ps emulated_shuffle_ps
