@@ -168,12 +168,13 @@ typedef struct {
 
 // This and fit_tiles set the depth of a step, and give the largest block that the caches allow with it.
 // By rows or by columns, b is read fastest in long runs, so the few rows of a, and of the sums, each take up to a
-// quarter of L2.
+// quarter of L2. But axpy rewrites all its sums for every few rows of b, so with many rows a narrow block wins.
 static block_size fit_stream(ad_gemm_plan *plan) {
-  const int64_t length = clamp_i64(l2_floats(plan) / 4 / plan->m, 1024, 16384);
+  enum { SHORTEST_RUN = 1024, LONGEST_RUN = 16384, MANY_ROWS = 8 };
+  const int64_t length = clamp_i64(l2_floats(plan) / 4 / plan->m, SHORTEST_RUN, LONGEST_RUN);
   plan->step_depth = even_pieces(plan->part_depth, length, 64);
   plan->band_rows = plan->m;
-  return (block_size){plan->m, length};
+  return (block_size){plan->m, reads_rows_of_b(plan) && plan->m >= MANY_ROWS ? SHORTEST_RUN : length};
 }
 
 // A step of b takes half of L2. The rest is for the rows of a and of the sums, on their way through.
