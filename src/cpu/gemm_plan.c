@@ -74,24 +74,35 @@ static void transpose(ad_gemm_plan *plan) {
 
 static int64_t l2_floats(const ad_gemm_plan *plan) { return plan->context->caches.l2_bytes / (int64_t)sizeof(float); }
 
-// Streaming does less arithmetic a cycle than the tiles do, so it wins only while copying b would take longer: up to
-// twice as many rows if b comes from beyond L2.
-static ad_gemm_method method_for(const ad_gemm_plan *plan, int64_t m, int64_t n, const ad_view *b) {
-  enum { FEW_ROWS = 16 };
+static bool has_pairs(const ad_gemm_plan *plan) { return plan->loops->has_pairs && plan->a.dtype == ANYDIM_BF16; }
+
+// The method that would read `b`, of `n` columns, where it lies, if any can.
+static ad_gemm_method streaming_method(const ad_gemm_plan *plan, int64_t n, const ad_view *b) {
   const int64_t width = plan->loops->tile_columns;
-  const bool is_near = saturating_multiply(n, plan->k) <= l2_floats(plan);
-  if (m > (is_near ? FEW_ROWS / 2 : FEW_ROWS) || plan->k == 0) return AD_GEMM_TILES;
-  if (b->column_stride == 1 && n >= width) return AD_GEMM_AXPY;
-  if (b->row_stride == 1 && plan->k >= 2 * width) return AD_GEMM_DOT;
-  return AD_GEMM_TILES;
+  if (b->column_stride == 1 && n >= width && plan->k > 0) return AD_GEMM_AXPY;
+  return b->row_stride == 1 && plan->k >= 2 * width ? AD_GEMM_DOT : AD_GEMM_TILES;
+}
+
+// Streaming does less arithmetic a cycle than the tiles do, so it wins only while copying b would take longer, and for
+// more rows the further off b is. Tiles gain on axpy where they multiply pairs, and on dots where they are narrow.
+static int64_t most_streamed_rows(const ad_gemm_plan *plan, ad_gemm_method method, int64_t n, bool tiles_copy_it) {
+  enum { FEW_ROWS = 16, FAR_IN_L2S = 16, LONG_SIDE = 512, WIDE_TILE = 64 };
+  const int64_t elements = saturating_multiply(n, plan->k);
+  if (elements <= l2_floats(plan)) return FEW_ROWS / 2;
+  const bool is_far = elements > FAR_IN_L2S * l2_floats(plan) && min_i64(n, plan->k) >= LONG_SIDE;
+  const bool keeps_up = method == AD_GEMM_AXPY ? !has_pairs(plan) : plan->loops->tile_columns >= WIDE_TILE;
+  return tiles_copy_it && is_far && keeps_up ? 2 * FEW_ROWS : FEW_ROWS;
 }
 
 // Transposes a product whose few columns can then be streamed, or whose d is stored by columns.
 static void choose_method(ad_gemm_plan *plan) {
-  plan->method = method_for(plan, plan->m, plan->n, &plan->b);
-  if (plan->problem->packed_b || (plan->method != AD_GEMM_TILES && plan->m <= plan->n)) return;
+  const bool is_packed = plan->problem->packed_b;
+  plan->method = streaming_method(plan, plan->n, &plan->b);
+  if (plan->m > most_streamed_rows(plan, plan->method, plan->n, !is_packed)) plan->method = AD_GEMM_TILES;
+  if (is_packed || (plan->method != AD_GEMM_TILES && plan->m <= plan->n)) return;
   const ad_view b = view_transposed(plan->a);
-  const ad_gemm_method other = method_for(plan, plan->n, plan->m, &b);
+  ad_gemm_method other = streaming_method(plan, plan->m, &b);
+  if (plan->n > most_streamed_rows(plan, other, plan->m, false)) other = AD_GEMM_TILES;
   const bool by_columns = plan->d.row_stride == 1 && plan->d.column_stride != 1;
   if (other != AD_GEMM_TILES || (plan->method == AD_GEMM_TILES && by_columns)) {
     transpose(plan);
@@ -119,7 +130,7 @@ static void look_at(ad_gemm_plan *plan, const anydim_context *context, const ad_
   plan->b = packed ? (ad_view){packed->data, packed->dtype, plan->loops->tile_columns, 1} : matrix_of(&problem->b);
   fold_batches(plan);
   choose_method(plan);
-  plan->paired = plan->loops->has_pairs && plan->a.dtype == ANYDIM_BF16 && plan->method != AD_GEMM_AXPY;
+  plan->paired = has_pairs(plan) && plan->method != AD_GEMM_AXPY;
 }
 
 ad_gemm_method ad_gemm_method_for(const anydim_context *context, const ad_gemm_problem *problem) {

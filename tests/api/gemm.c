@@ -181,6 +181,12 @@ static void query_names_the_kernel(void **state) {
   assert_string_equal(query(context, &args).kernel, "gemm_stream_generic");
   args.b = transposed(NULL, 8192, 8192);
   assert_string_equal(query(context, &args).kernel, "gemm_stream_generic");
+  args = described(32, 65536, 65536);
+  assert_string_equal(query(context, &args).kernel, "gemm_stream_generic");
+  args = described(33, 65536, 65536);
+  assert_string_equal(query(context, &args).kernel, "gemm_tiled_generic");
+  args = described(32, 1 << 24, 256);
+  assert_string_equal(query(context, &args).kernel, "gemm_tiled_generic");
   args = described(8192, 2, 8192);
   assert_string_equal(query(context, &args).kernel, "gemm_stream_generic");
   args = described(0, 2, 3);
@@ -278,6 +284,37 @@ static void every_edge_of_a_tile_is_exact(void **state) {
   guarded_after.release(d, M * N * sizeof *d);
 }
 
+// b[p][j] is element p + step * j of a short buffer, so its rows are dense at a step of 1, and only its columns at 2.
+static void many_rows_stream_past_large_weights(void **state) {
+  anydim_context_info info = ANYDIM_CONTEXT_INFO_INIT;
+  assert_ok(anydim_context_query(*state, &info));
+  enum { M = 31, N = 2101, PERIOD = 13 };
+  const int64_t k = 512 + 4 * info.l2_bytes / N;
+  float *a = whole_numbers(M * k, 11), *b = whole_numbers(k + 2 * N, PERIOD), *d = whole_numbers(M * N, 7);
+  anydim_gemm_args args = described(M, N, k);
+  args.a.data = a;
+  args.d.data = d;
+  for (int isa = 0; anydim_available_isa(isa); isa++) {
+    anydim_context *context = open_cpu(anydim_available_isa(isa), 2);
+    for (int64_t step = 1; step <= (strstr(anydim_available_isa(isa), "avx512") ? 2 : 1); step++) {
+      args.b = anydim_tensor_strided(b, ANYDIM_F32, 2, (int64_t[]){k, N}, (int64_t[]){1, step});
+      assert_non_null(strstr(query(context, &args).kernel, "gemm_stream"));
+      memset(d, 0, M * N * sizeof *d);
+      assert_ok(anydim_gemm(context, &args));
+      for (int64_t row = 0; row < M; row++) {
+        float want[PERIOD] = {0};
+        for (int64_t j = 0; j < PERIOD; j++)
+          for (int64_t p = 0; p < k; p++) want[j] += a[row * k + p] * b[p + step * j];
+        for (int64_t j = 0; j < N; j++) assert_true(d[row * N + j] == want[j % PERIOD]);
+      }
+    }
+    anydim_context_destroy(context);
+  }
+  guarded_after.release(a, (size_t)(M * k) * sizeof *a);
+  guarded_after.release(b, (size_t)(k + 2 * N) * sizeof *b);
+  guarded_after.release(d, M * N * sizeof *d);
+}
+
 static void offsets_are_64_bit(void **state) {
   const int64_t far = INT64_C(1) << 28, rows = 20, columns = 40;
   const size_t bytes = (size_t)(rows * far) * sizeof(float);
@@ -318,6 +355,7 @@ int main(void) {
       cpu_test(workspace_is_bounded_at_any_size),
       cpu_test(large_products_fill_a_large_machine_and_small_ones_wake_no_thread),
       cmocka_unit_test(every_edge_of_a_tile_is_exact),
+      cpu_test(many_rows_stream_past_large_weights),
       cpu_test(offsets_are_64_bit),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
