@@ -16,7 +16,7 @@ enum {
 typedef struct {
   float *sink; // written only if the sums come to a value that they never do, which the compiler cannot know
   float seed;
-  int steps;
+  int iterations;
 } probe_rate_args;
 
 typedef struct {

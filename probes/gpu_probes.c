@@ -67,22 +67,22 @@ static ad_gpu_function function_named(const char *name, int threads) {
   return (ad_gpu_function){"probes", name, threads, PROBE_SHARED_BYTES};
 }
 
-anydim_status gpu_probe_multiply_adds(gpu_probes *probes, anydim_dtype dtype, int steps, double *operations) {
+anydim_status gpu_probe_multiply_adds(gpu_probes *probes, anydim_dtype dtype, int iterations, double *operations) {
   // Whole waves of blocks, whether 1, 2, 3, 4 or 6 of them fit on a multiprocessor.
   enum { BLOCKS_EACH = 12, FRAGMENT_PRODUCT = 16 * 16 * 16 };
   const ad_gpu_properties *card = ad_gpu_describe(probes->gpu);
   const int64_t blocks = card->emulated ? 1 : (int64_t)card->multiprocessors * BLOCKS_EACH;
   const double each_thread = dtype == ANYDIM_F32 ? PROBE_FMA_REPEATS : (double)FRAGMENT_PRODUCT / card->warp_lanes;
-  *operations = 2.0 * (double)blocks * PROBE_THREADS * steps * PROBE_CHAINS * each_thread;
+  *operations = 2.0 * (double)blocks * PROBE_THREADS * iterations * PROBE_CHAINS * each_thread;
   const char *name = dtype == ANYDIM_F32 ? "probe_fma" : dtype == ANYDIM_F16 ? "probe_mma_f16" : "probe_mma_bf16";
-  const probe_rate_args args = {probes->sink, 1, steps};
+  const probe_rate_args args = {probes->sink, 1, iterations};
   return ad_gpu_launch(probes->gpu, function_named(name, PROBE_THREADS), blocks, &args, sizeof args);
 }
 
 anydim_status gpu_probe_delay(gpu_probes *probes, double seconds) {
-  static const double STEP_SECONDS = PROBE_FMA_REPEATS * 4 / 2.5e9; // at a clock that few cards exceed
+  static const double ITERATION_SECONDS = PROBE_FMA_REPEATS * 4 / 2.5e9; // at a clock that few cards exceed
   const probe_rate_args args = {probes->sink, 1,
-                                ad_gpu_describe(probes->gpu)->emulated ? 1 : (int)(seconds / STEP_SECONDS)};
+                                ad_gpu_describe(probes->gpu)->emulated ? 1 : (int)(seconds / ITERATION_SECONDS)};
   return ad_gpu_launch(probes->gpu, function_named("probe_delay", PROBE_DELAY_THREADS), 1, &args, sizeof args);
 }
 

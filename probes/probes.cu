@@ -12,7 +12,7 @@ KERNEL(probe_fma, probe_rate_args, PROBE_THREADS, 2) {
   float chains[PROBE_CHAINS];
   UNROLL for (int i = 0; i < PROBE_CHAINS; i++) chains[i] = args.seed * (float)(thread_index() + i);
   const float factor = 0.5f * args.seed;
-  NO_UNROLL for (int step = 0; step < args.steps; step++) {
+  NO_UNROLL for (int iteration = 0; iteration < args.iterations; iteration++) {
     UNROLL for (int i = 0; i < PROBE_CHAINS * PROBE_FMA_REPEATS; i++) {
       chains[i % PROBE_CHAINS] = fmaf(chains[i % PROBE_CHAINS], factor, 1.0f);
     }
@@ -37,7 +37,7 @@ DEVICE void multiply_fragments(anydim_dtype dtype, const probe_rate_args *args) 
         sums[n].at[i][j] = args->seed * (float)(n * LANE_COLUMNS + j); // so that none repeats another
     }
   }
-  NO_UNROLL for (int step = 0; step < args->steps; step++) {
+  NO_UNROLL for (int iteration = 0; iteration < args->iterations; iteration++) {
     UNROLL for (int n = 0; n < PROBE_CHAINS; n++) multiply_add(dtype, &sums[n], a, b);
   }
   float total = 0;
@@ -55,7 +55,7 @@ KERNEL(probe_mma_bf16, probe_rate_args, PROBE_THREADS, 2) { multiply_fragments(A
 // One chain of dependent multiply-adds, at four cycles each.
 KERNEL(probe_delay, probe_rate_args, PROBE_DELAY_THREADS, 1) {
   float x = args.seed;
-  NO_UNROLL for (int step = 0; step < args.steps; step++) {
+  NO_UNROLL for (int iteration = 0; iteration < args.iterations; iteration++) {
     UNROLL for (int i = 0; i < PROBE_FMA_REPEATS; i++) x = fmaf(x, 0.5f, args.seed);
   }
   keep(&args, x);

@@ -9,8 +9,8 @@
 
 #include "base/portable.h"
 
-#define DROPOUT_KEY_STEP 0x9e3779b1u // 2^32 over the golden ratio, made odd.
-#define DROPOUT_MIX_1 0x85ebca6bu    // MurmurHash3's two finalising multipliers.
+#define DROPOUT_KEY_MULTIPLIER 0x9e3779b1u // 2^32 over the golden ratio, made odd.
+#define DROPOUT_MIX_1 0x85ebca6bu          // MurmurHash3's two finalising multipliers.
 #define DROPOUT_MIX_2 0xc2b2ae35u
 
 /// One step of the SplitMix64 generator, `position` + 1 steps on from `state`.
@@ -27,7 +27,7 @@ PORTABLE uint64_t dropout_row_key(uint64_t seed, int64_t batch, int64_t head, in
 
 /// The row's key with which key j has the draw of key j + `keys`.
 PORTABLE uint64_t dropout_skip_keys(uint64_t row_key, uint32_t keys) {
-  return (row_key >> 32 << 32) | (uint32_t)((uint32_t)row_key + keys * DROPOUT_KEY_STEP);
+  return (row_key >> 32 << 32) | (uint32_t)((uint32_t)row_key + keys * DROPOUT_KEY_MULTIPLIER);
 }
 
 /// A weight is dropped when its draw, of 30 bits, is below this.
@@ -35,7 +35,7 @@ static inline int32_t dropout_threshold(double probability) { return (int32_t)(p
 
 /// The draw of one key in a row. The CPU's kernels do the same on vectors.
 PORTABLE int32_t dropout_draw(uint64_t row_key, uint32_t key) {
-  uint32_t x = key * DROPOUT_KEY_STEP + (uint32_t)row_key;
+  uint32_t x = key * DROPOUT_KEY_MULTIPLIER + (uint32_t)row_key;
   x = (x ^ x >> 16) * DROPOUT_MIX_1 + (uint32_t)(row_key >> 32);
   x = (x ^ x >> 13) * DROPOUT_MIX_2;
   return (int32_t)((x ^ x >> 16) >> 2);

@@ -56,34 +56,35 @@ typedef struct {
   ad_forward_launch arguments;
   int64_t blocks;
   bool is_uneven; ///< Its blocks may differ in their work.
-} pass;
+} pending_launch;
 
 typedef struct {
-  pass prefill, decode, merge;
+  pending_launch prefill, decode, merge;
   int problems;
-} batch;
+} launch_set;
 
-static void start_pass(pass *own, const ad_gpu *gpu, ad_attention_shape shape, const char *file, const char *name) {
+static void start_launch(pending_launch *own, const ad_gpu *gpu, ad_attention_shape shape, const char *file,
+                         const char *name) {
   own->shape = shape;
   own->function =
       (ad_gpu_function){file, name, shape.warps * ad_gpu_describe(gpu)->warp_lanes, forward_shared_bytes(shape)};
 }
 
-static void start_batch(batch *own, const ad_gpu *gpu, const ad_attention_variant *variant,
-                        const wgmma_variant *wgmma) {
+static void start_set(launch_set *own, const ad_gpu *gpu, const ad_attention_variant *variant,
+                      const wgmma_variant *wgmma) {
   if (wgmma) {
     const ad_attention_shape shape = own->prefill.shape = wgmma_prefill_shape(wgmma->dtype, wgmma->width);
     own->prefill.function =
         (ad_gpu_function){"attention_wgmma", wgmma->name, AD_WGMMA_THREADS, wgmma_prefill_shared_bytes(shape)};
   } else {
-    start_pass(&own->prefill, gpu, prefill_shape(ad_gpu_describe(gpu)->family, variant->dtype, variant->width),
-               "attention_prefill", variant->prefill);
+    start_launch(&own->prefill, gpu, prefill_shape(ad_gpu_describe(gpu)->family, variant->dtype, variant->width),
+                 "attention_prefill", variant->prefill);
   }
-  start_pass(&own->decode, gpu, decode_shape(variant->dtype, variant->width), "attention_decode", variant->decode);
+  start_launch(&own->decode, gpu, decode_shape(variant->dtype, variant->width), "attention_decode", variant->decode);
   own->merge.function = (ad_gpu_function){"attention_merge", "merge_parts", AD_MERGE_THREADS, AD_MERGE_SHARED_BYTES};
 }
 
-static void add_task(pass *own, ad_forward_task task, int64_t blocks) {
+static void add_task(pending_launch *own, ad_forward_task task, int64_t blocks) {
   task.first_block = (unsigned)own->blocks;
   own->arguments.tasks[own->arguments.count++] = task;
   own->blocks = saturating_add(own->blocks, blocks);
@@ -99,7 +100,7 @@ static bool has_even_tiles(const ad_attention_problem *p) {
 /// On wgmma, a block of the grid does the work of several, and copies for the next while it finishes one. Even work is
 /// dealt out once. Otherwise each takes two, and the card balances the pairs. Too many are left for the launch to
 /// refuse.
-static int64_t grid_of(const pass *own, const ad_gpu *gpu) {
+static int64_t grid_of(const pending_launch *own, const ad_gpu *gpu) {
   const int64_t at_once = ad_gpu_describe(gpu)->multiprocessors;
   if (own->function.threads != AD_WGMMA_THREADS || own->blocks <= at_once || own->blocks > INT32_MAX)
     return own->blocks;
@@ -145,8 +146,8 @@ static bool has_serving_cache(const ad_attention_problem *p) {
   return tensor_is_given(&p->block_table) || (tensor_is_given(&p->q_offsets) && tensor_is_given(&p->kv_lengths));
 }
 
-static void add_to_pass(ad_attention_schedule *schedule, pass *own, const ad_attention_problem *p,
-                        ad_forward_task task) {
+static void add_to_launch(ad_attention_schedule *schedule, pending_launch *own, const ad_attention_problem *p,
+                          ad_forward_task task) {
   const bool decodes = is_for_decoding(own->shape);
   if (decodes || own->shape.dtype == ANYDIM_F32 || has_serving_cache(p)) {
     task.key_layout = key_layout_of(&task.problem, own->shape);
@@ -173,7 +174,7 @@ static void reserve_partials(ad_attention_schedule *schedule, const ad_attention
   task->partials = ad_arena_floats(&schedule->workspace, rows * p->kv_heads * partial_row_floats(&task->problem));
 }
 
-static void add_to_merge(const ad_attention_schedule *schedule, pass *own, const ad_attention_problem *p,
+static void add_to_merge(const ad_attention_schedule *schedule, pending_launch *own, const ad_attention_problem *p,
                          ad_forward_task task) {
   const int64_t row_blocks = p->q.shape[0] * p->kv_heads * divide_up(p->value_dim, AD_MERGE_COLUMNS);
   const int enough = ad_gpu_describe(schedule->gpu)->multiprocessors * MERGE_BLOCKS;
@@ -182,7 +183,7 @@ static void add_to_merge(const ad_attention_schedule *schedule, pass *own, const
   add_task(own, task, row_blocks * task.tiling.tiles);
 }
 
-static anydim_status add_problem(ad_attention_schedule *schedule, batch *own, const ad_attention_problem *p) {
+static anydim_status add_problem(ad_attention_schedule *schedule, launch_set *own, const ad_attention_problem *p) {
   const int64_t partial_rows = (int64_t)ad_gpu_describe(schedule->gpu)->multiprocessors * PARTIAL_ROWS;
   ad_forward_task task = {.problem = ad_gpu_attention_of(p), .most_partial_rows = (int)(partial_rows / p->kv_heads)};
   TRY(ad_schedule_mask_summary(schedule, p, &task.problem));
@@ -190,23 +191,23 @@ static anydim_status add_problem(ad_attention_schedule *schedule, batch *own, co
     reserve_partials(schedule, p, &task);
     add_to_merge(schedule, &own->merge, p, task);
   }
-  if (!is_decode(p)) add_to_pass(schedule, &own->prefill, p, task);
-  if (is_decode(p) || tensor_is_given(&p->q_offsets)) add_to_pass(schedule, &own->decode, p, task);
+  if (!is_decode(p)) add_to_launch(schedule, &own->prefill, p, task);
+  if (is_decode(p) || tensor_is_given(&p->q_offsets)) add_to_launch(schedule, &own->decode, p, task);
   own->problems++;
   return ANYDIM_OK;
 }
 
 // Launches run in order, so the next batch may use the same workspace.
-static anydim_status launch_batch(ad_attention_schedule *schedule, batch *own) {
+static anydim_status flush_set(ad_attention_schedule *schedule, launch_set *own) {
   TRY(ad_schedule_packing(schedule));
-  pass *const passes[] = {&own->prefill, &own->decode, &own->merge};
-  for (int i = 0; i < COUNT_OF(passes); i++) {
-    pass *each = passes[i];
+  pending_launch *const launches[] = {&own->prefill, &own->decode, &own->merge};
+  for (int i = 0; i < COUNT_OF(launches); i++) {
+    pending_launch *each = launches[i];
     const bool is_main = each == (own->prefill.blocks ? &own->prefill : &own->decode);
     TRY((is_main ? ad_schedule_main_launch : ad_schedule_launch)(schedule, each->function, grid_of(each, schedule->gpu),
                                                                  &each->arguments, sizeof each->arguments));
   }
-  for (int i = 0; i < COUNT_OF(passes); i++) passes[i]->blocks = passes[i]->arguments.count = 0;
+  for (int i = 0; i < COUNT_OF(launches); i++) launches[i]->blocks = launches[i]->arguments.count = 0;
   schedule->workspace.used_bytes = own->problems = 0;
   return ANYDIM_OK;
 }
@@ -217,15 +218,15 @@ static const ad_attention_variant *variant_of(const ad_attention_problem *p) {
 
 static anydim_status schedule_variant(const anydim_context *context, ad_attention_schedule *schedule, ad_group group,
                                       const ad_attention_variant *variant, const wgmma_variant *wgmma) {
-  batch own = {0};
-  start_batch(&own, schedule->gpu, variant, wgmma);
+  launch_set own = {0};
+  start_set(&own, schedule->gpu, variant, wgmma);
   for (int64_t i = 0; i < group.count; i++) {
     const ad_attention_problem *p = group.problems[i];
     if (variant_of(p) != variant || wgmma_variant_of(context, p) != wgmma) continue;
-    if (own.problems == AD_FORWARD_TASKS) TRY(launch_batch(schedule, &own));
+    if (own.problems == AD_FORWARD_TASKS) TRY(flush_set(schedule, &own));
     TRY(add_problem(schedule, &own, p));
   }
-  return launch_batch(schedule, &own);
+  return flush_set(schedule, &own);
 }
 
 // Either all of a group's problems are for wgmma or none is, and one variant for wgmma implies one of the others.

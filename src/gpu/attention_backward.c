@@ -16,7 +16,7 @@ static ad_backward_launch launch_of(const ad_attention_backward_problem *p) {
                               .grad_v = ad_gpu_view_of(&p->grad_v),
                               .grad_mask = ad_gpu_view_of(&p->grad_mask),
                               .grad_sinks = ad_gpu_view_of(&p->grad_sinks),
-                              .exponent_rate = score_unit(&forward) * LOG2_E};
+                              .scale_log2 = logit_scale_of(&forward) * LOG2_E};
 }
 
 static anydim_status pack_inputs(ad_attention_schedule *schedule, const ad_attention_backward_problem *p,
@@ -36,7 +36,7 @@ static anydim_status describe_queries(ad_attention_schedule *schedule, const ad_
                                       const ad_attention_variant *variant, ad_backward_launch *launch) {
   // A tile or a step may start at the last query.
   const ad_attention_shape shape = shape_of(schedule, variant, false);
-  const int64_t reach = max_i64(max_i64(own_rows(shape), shape.step_rows), own_rows(piecewise_shape(variant->dtype)));
+  const int64_t reach = max_i64(max_i64(own_rows(shape), shape.inner_rows), own_rows(piecewise_shape(variant->dtype)));
   launch->table_tiling = ad_tiling_of(p, &p->q_offsets, p->queries, AD_DESCRIBE_ROWS, (int)reach / AD_DESCRIBE_ROWS);
   const int64_t tiles = p->q.shape[0] * p->heads * launch->table_tiling.tiles;
   launch->tables = ad_arena_take(&schedule->workspace, tiles, (size_t)table_bytes(AD_DESCRIBE_ROWS));
@@ -78,7 +78,7 @@ static anydim_status find_grad_mask(ad_attention_schedule *schedule, const anydi
   const ad_attention_shape shape = piecewise_shape(variant->dtype);
   const ad_gpu_function function = {"attention_grad_mask", variant->grad_mask, threads_of(schedule, shape),
                                     piecewise_shared_bytes(shape)};
-  const int tile[] = {1, 1, own_rows(shape), shape.step_rows};
+  const int tile[] = {1, 1, own_rows(shape), shape.inner_rows};
   int64_t blocks = 1;
   for (int axis = 0; axis < 4; axis++) {
     launch->mask_sums[axis] = grad_mask->shape[axis] == 1;

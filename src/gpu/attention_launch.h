@@ -32,7 +32,7 @@ typedef struct {
   anydim_dtype sink_dtype;
   int32_t dropout_threshold;
   float dropout_scale, scale, softcap, inverse_softcap;
-  float unit; ///< 1 with `needs_logits`, and otherwise the scale.
+  float logit_scale; ///< 1 with `needs_logits`, and otherwise the scale.
   /// A score is a bare product, whose scale goes into a multiply that the exponential has anyway. Only a softcap, an
   /// additive mask, ALiBi or a scale that would change which score is the largest needs the logit itself.
   bool needs_logits;
@@ -41,7 +41,7 @@ typedef struct {
 #define LOG2_E 1.44269504088896340736f
 
 /// logit = score * this.
-PORTABLE float score_unit(const ad_gpu_attention *p) { return p->unit; }
+PORTABLE float logit_scale_of(const ad_gpu_attention *p) { return p->logit_scale; }
 
 /// The numbering of a tensor's tiles of rows. A tile lies within one sequence, and counts from its first row.
 ///
@@ -119,9 +119,9 @@ typedef struct {
 
 enum {
   AD_FORWARD_TASKS = 7,
-  AD_MERGE_STRANDS = 4,
+  AD_MERGE_SUBGROUPS = 4,
   AD_MERGE_COLUMNS = 128,
-  AD_MERGE_THREADS = AD_MERGE_STRANDS * AD_MERGE_COLUMNS / 4,
+  AD_MERGE_THREADS = AD_MERGE_SUBGROUPS * AD_MERGE_COLUMNS / 4,
   AD_MERGE_SHARED_BYTES = AD_MERGE_THREADS * 5 * sizeof(float), ///< A thread's four values, and its weights.
 };
 
@@ -168,7 +168,7 @@ enum {
 typedef struct {
   ad_gpu_attention problem;
   ad_gpu_view grad_out, grad_q, grad_k, grad_v, grad_mask, grad_sinks;
-  float exponent_rate; ///< score_unit * log2(e). As an argument it takes no register, and grad_kv has none to spare.
+  float scale_log2; ///< score_unit * log2(e). As an argument it takes no register, and grad_kv has none to spare.
   anydim_dtype tile_dtype; ///< Of the kernels that find the gradients.
   bool mask_sums[4];       ///< The axes along which the mask broadcasts.
   ad_tiling tiling;        ///< Of the rows that this launch's blocks own.

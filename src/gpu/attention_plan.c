@@ -5,15 +5,15 @@
 
 #include "gpu/operands.h"
 
-enum { MOST_PLACES = 1 << 30, MOST_PACKED_SEQUENCES = 1 << 22, WIDEST_TENSOR_CORE_DIM = 256, ALIGNED_BYTES = 16 };
+enum { LARGEST_COUNT = 1 << 30, MOST_PACKED_SEQUENCES = 1 << 22, WIDEST_TENSOR_CORE_DIM = 256, ALIGNED_BYTES = 16 };
 
 _Static_assert(sizeof(ad_forward_launch) <= AD_GPU_MAX_ARGUMENT_BYTES, "too many forward tasks for one launch");
 _Static_assert(sizeof(ad_pack_launch) <= AD_GPU_MAX_ARGUMENT_BYTES, "too many packing tasks for one launch");
 
 bool ad_gpu_attention_fits(const ad_attention_problem *p) {
   const int64_t heads = max_i64(p->heads, p->kv_heads);
-  return saturating_multiply(max_i64(p->batch, 1), max_i64(heads, 1)) <= MOST_PLACES && p->keys <= MOST_PLACES &&
-         saturating_multiply(p->queries, max_i64(p->group, 1)) <= MOST_PLACES &&
+  return saturating_multiply(max_i64(p->batch, 1), max_i64(heads, 1)) <= LARGEST_COUNT && p->keys <= LARGEST_COUNT &&
+         saturating_multiply(p->queries, max_i64(p->group, 1)) <= LARGEST_COUNT &&
          (!is_packed(p) || p->batch <= MOST_PACKED_SEQUENCES);
 }
 
@@ -59,7 +59,7 @@ ad_gpu_attention ad_gpu_attention_of(const ad_attention_problem *p) {
       .group = (int)p->group,
       .dim = (int)p->dim,
       .value_dim = (int)p->value_dim,
-      .page_keys = (int)clamp_i64(p->k.shape[2], 1, MOST_PLACES),
+      .page_keys = (int)clamp_i64(p->k.shape[2], 1, LARGEST_COUNT),
       .last_page = (int)min_i64(p->k.shape[0] - 1, INT32_MAX),
       .sink_dtype = p->sinks.dtype,
       .dropout_threshold = p->dropout_threshold,
@@ -69,7 +69,7 @@ ad_gpu_attention ad_gpu_attention_of(const ad_attention_problem *p) {
       .inverse_softcap = p->softcap > FLT_MIN ? 1 / p->softcap : 1 / FLT_MIN,
       .needs_logits = p->softcap > 0 || adds_mask || tensor_is_given(&p->alibi_slopes) || p->scale <= 0,
   };
-  described.unit = described.needs_logits ? 1 : p->scale;
+  described.logit_scale = described.needs_logits ? 1 : p->scale;
   // An empty pool has no page to which a number could be clamped.
   if (tensor_is_given(&p->block_table) && p->k.shape[0] == 0) described.sequences.whole.keys = 0;
   return described;

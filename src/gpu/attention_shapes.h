@@ -13,7 +13,7 @@ typedef struct {
   anydim_dtype dtype; ///< Of the tiles. f32 is multiplied by FMA, and the others on tensor cores.
   int width;          ///< The tiles' columns, and the largest dim, except that f32 takes larger ones in pieces.
   int slice;          ///< The columns of a result that one block computes.
-  int warps, warp_rows, step_rows;
+  int warps, warp_rows, inner_rows;
 } ad_attention_shape;
 
 enum {
@@ -23,8 +23,8 @@ enum {
   AD_FORWARD_FIELDS = 5,
   AD_QUERY_FIELDS = 6,
   AD_QUERY_FIELD_BYTES = 8,
-  AD_PLACE_BYTES = 96,           ///< For a block_place: see attention_sequences.h.
-  AD_MASK_STRIP_BYTES = 16 * 80, ///< For each warp: see attention_mask.h.
+  AD_BLOCK_INFO_BYTES = 96,     ///< For a block_place: see attention_sequences.h.
+  AD_MASK_TILE_BYTES = 16 * 80, ///< For each warp: see attention_mask.h.
 };
 
 PORTABLE int own_rows(ad_attention_shape shape) { return shape.warps * shape.warp_rows; }
@@ -32,11 +32,11 @@ PORTABLE int rows_bytes(ad_attention_shape shape, int rows) {
   return rows * shape.width * (int)dtype_bytes(shape.dtype);
 }
 PORTABLE int table_bytes(int queries) { return queries * AD_QUERY_FIELDS * AD_QUERY_FIELD_BYTES; }
-PORTABLE int strips_bytes(ad_attention_shape shape) { return shape.warps * AD_MASK_STRIP_BYTES; }
+PORTABLE int mask_tiles_bytes(ad_attention_shape shape) { return shape.warps * AD_MASK_TILE_BYTES; }
 
 /// FMA takes its weights through shared memory.
 PORTABLE int weights_bytes(ad_attention_shape shape) {
-  return shape.dtype == ANYDIM_F32 ? own_rows(shape) * shape.step_rows * (int)sizeof(float) : 0;
+  return shape.dtype == ANYDIM_F32 ? own_rows(shape) * shape.inner_rows * (int)sizeof(float) : 0;
 }
 
 /// With 32 rows to a warp, each operand from shared memory feeds four multiplies, and two would starve the tensor
@@ -47,8 +47,8 @@ PORTABLE ad_attention_shape prefill_shape(ad_gpu_family family, anydim_dtype dty
   const int row_bytes = width * (int)dtype_bytes(dtype);
   // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a float dtype has a size.
   ad_attention_shape shape = {dtype, width, width, AD_ATTENTION_WARPS, 16, 8192 / row_bytes};
-  if (family == AD_NVIDIA) shape.step_rows = is_fma ? 32 : 2 * shape.step_rows;
-  if (family == AD_RDNA && shape.step_rows > 32) shape.step_rows = 32; // Its operands take twice the registers.
+  if (family == AD_NVIDIA) shape.inner_rows = is_fma ? 32 : 2 * shape.inner_rows;
+  if (family == AD_RDNA && shape.inner_rows > 32) shape.inner_rows = 32; // Its operands take twice the registers.
   if (row_bytes <= (family == AD_NVIDIA || (family == AD_CDNA && !is_fma) ? 256 : 128)) shape.warp_rows = 32;
   return shape;
 }
@@ -64,8 +64,8 @@ PORTABLE bool is_for_decoding(ad_attention_shape shape) { return shape.warps == 
 
 /// Q, K and V, the weights, the table, the mask's strips and the block's place.
 PORTABLE int forward_shared_bytes(ad_attention_shape shape) {
-  return rows_bytes(shape, own_rows(shape) + 2 * shape.step_rows) + weights_bytes(shape) +
-         table_bytes(own_rows(shape)) + strips_bytes(shape) + AD_PLACE_BYTES;
+  return rows_bytes(shape, own_rows(shape) + 2 * shape.inner_rows) + weights_bytes(shape) +
+         table_bytes(own_rows(shape)) + mask_tiles_bytes(shape) + AD_BLOCK_INFO_BYTES;
 }
 
 /// A block that owns keys has two results, which leaves registers for 128 columns of each. On NVIDIA, a step is as long
@@ -79,16 +79,16 @@ PORTABLE ad_attention_shape backward_shape(ad_gpu_family family, anydim_dtype dt
                               is_narrow ? AD_NARROW_WARPS : AD_ATTENTION_WARPS,
                               row_bytes <= 128 && family != AD_RDNA ? 32 : 16,
                               row_bytes <= (family == AD_RDNA ? 128 : 256) ? 32 : 16};
-  if (family != AD_NVIDIA && dtype == ANYDIM_F32) shape.step_rows = 16; // Its weights take shared memory too.
-  if (family == AD_NVIDIA && dtype != ANYDIM_F32 && width == 128) shape.step_rows = 64;
+  if (family != AD_NVIDIA && dtype == ANYDIM_F32) shape.inner_rows = 16; // Its weights take shared memory too.
+  if (family == AD_NVIDIA && dtype != ANYDIM_F32 && width == 128) shape.inner_rows = 64;
   return shape;
 }
 
 /// Two tiles of its own and two of a step, the weights, the table of its own or a step's queries, the mask's strips and
 /// the block's place.
 PORTABLE int backward_shared_bytes(ad_attention_shape shape, bool owns_keys) {
-  return rows_bytes(shape, 2 * (own_rows(shape) + shape.step_rows)) + weights_bytes(shape) +
-         table_bytes(owns_keys ? shape.step_rows : own_rows(shape)) + strips_bytes(shape) + AD_PLACE_BYTES;
+  return rows_bytes(shape, 2 * (own_rows(shape) + shape.inner_rows)) + weights_bytes(shape) +
+         table_bytes(owns_keys ? shape.inner_rows : own_rows(shape)) + mask_tiles_bytes(shape) + AD_BLOCK_INFO_BYTES;
 }
 
 /// For the kernels that keep no rows in shared memory, and so take any dim: grad_mask and renormalize.
@@ -98,7 +98,7 @@ PORTABLE ad_attention_shape piecewise_shape(anydim_dtype dtype) {
 }
 
 PORTABLE int piecewise_shared_bytes(ad_attention_shape shape) {
-  return rows_bytes(shape, own_rows(shape) + shape.step_rows) + table_bytes(own_rows(shape)) + strips_bytes(shape);
+  return rows_bytes(shape, own_rows(shape) + shape.inner_rows) + table_bytes(own_rows(shape)) + mask_tiles_bytes(shape);
 }
 
 #endif

@@ -20,21 +20,22 @@ PORTABLE int wgmma_query_bytes(ad_attention_shape shape) {
 
 /// The slots of the two rings.
 typedef struct {
-  int jobs, job_bytes, steps, step_bytes;
-} ad_wgmma_rings;
+  int jobs, job_bytes, kv_tiles, kv_tile_bytes;
+} ad_wgmma_stages;
 
 /// Two steps each of K and V, or four where they are small, and the next job too wherever that still fits in 227 KB.
-PORTABLE ad_wgmma_rings wgmma_rings(ad_attention_shape shape) {
-  const int description_bytes = (int)round_up(table_bytes(own_rows(shape)) + 16 + AD_PLACE_BYTES, 1024);
-  const ad_wgmma_rings rings = {shape.width <= 192 ? 2 : 1, AD_CONSUMERS * wgmma_query_bytes(shape) + description_bytes,
-                                shape.width <= 64 ? 8 : 4, shape.step_rows * wgmma_row_bytes(shape)};
-  return rings;
+PORTABLE ad_wgmma_stages wgmma_stages(ad_attention_shape shape) {
+  const int description_bytes = (int)round_up(table_bytes(own_rows(shape)) + 16 + AD_BLOCK_INFO_BYTES, 1024);
+  const ad_wgmma_stages stages = {shape.width <= 192 ? 2 : 1,
+                                  AD_CONSUMERS * wgmma_query_bytes(shape) + description_bytes,
+                                  shape.width <= 64 ? 8 : 4, shape.inner_rows * wgmma_row_bytes(shape)};
+  return stages;
 }
 
 PORTABLE int wgmma_prefill_shared_bytes(ad_attention_shape shape) {
-  const ad_wgmma_rings rings = wgmma_rings(shape);
-  return rings.jobs * (rings.job_bytes + AD_SLOT_BARRIER_BYTES) +
-         rings.steps * (rings.step_bytes + AD_SLOT_BARRIER_BYTES);
+  const ad_wgmma_stages stages = wgmma_stages(shape);
+  return stages.jobs * (stages.job_bytes + AD_STAGE_BARRIER_BYTES) +
+         stages.kv_tiles * (stages.kv_tile_bytes + AD_STAGE_BARRIER_BYTES);
 }
 
 #endif

@@ -9,7 +9,7 @@ ad_driver_library ad_find_driver_symbols(void *library, const ad_driver_symbol *
   for (int i = 0; i < count; i++) {
     void *address = dlsym(library, symbols[i].name);
     if (!address) found.missing_symbol = symbols[i].name;
-    memcpy(symbols[i].slot, (const void *)&address, sizeof address);
+    memcpy(symbols[i].function_pointer, (const void *)&address, sizeof address);
   }
   return found;
 }

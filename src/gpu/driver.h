@@ -81,7 +81,7 @@ struct ad_gpu_driver {
 
 typedef struct {
   const char *name;
-  void *slot; ///< A function pointer.
+  void *function_pointer; ///< A function pointer.
 } ad_driver_symbol;
 
 /// What the one attempt to load a driver found. It is never unloaded, since it starts threads of its own.

@@ -111,40 +111,41 @@ static bool has_aligned_rows(const ad_gpu_matrices *matrices, const ad_gpu_batch
 
 // Points a factor of `rows` x `columns` at rows that the kernels can read: its own, its transpose's, or a copy's. Where
 // many blocks read a row, shifting it once leaves their main loops nothing to do but start asynchronous copies.
-static void align_factor(schedule *s, ad_gpu_matrices *factor, ad_gpu_batches batches, int64_t rows, int64_t columns) {
-  const int64_t bytes = dtype_bytes(factor->dtype);
+static void align_operand(schedule *s, ad_gpu_matrices *operand, ad_gpu_batches batches, int64_t rows,
+                          int64_t columns) {
+  const int64_t bytes = dtype_bytes(operand->dtype);
   ad_align_task copy = {.first_block = (unsigned)s->align_blocks, .rows = rows, .columns = columns};
-  if (factor->row_bytes == bytes && (factor->column_bytes != bytes || columns == 1)) {
-    factor->by_columns = true;
-    factor->row_bytes = columns > 1 ? factor->column_bytes : 0;
-    factor->column_bytes = bytes;
+  if (operand->row_bytes == bytes && (operand->column_bytes != bytes || columns == 1)) {
+    operand->by_columns = true;
+    operand->row_bytes = columns > 1 ? operand->column_bytes : 0;
+    operand->column_bytes = bytes;
     copy.rows = columns;
     copy.columns = rows;
   }
-  if (has_aligned_rows(factor, &batches, copy.columns)) return;
+  if (has_aligned_rows(operand, &batches, copy.columns)) return;
 
-  copy.from = *factor;
-  factor->row_bytes = aligned_row_bytes(factor->dtype, copy.columns);
-  factor->column_bytes = bytes;
-  const int64_t matrix_bytes = copy.rows * factor->row_bytes;
+  copy.from = *operand;
+  operand->row_bytes = aligned_row_bytes(operand->dtype, copy.columns);
+  operand->column_bytes = bytes;
+  const int64_t matrix_bytes = copy.rows * operand->row_bytes;
   int64_t count = 1;
   for (int axis = 0; axis < batches.axes; axis++) { // What is broadcast is copied once.
-    if (factor->batch_bytes[axis] == 0)
+    if (operand->batch_bytes[axis] == 0)
       batches.sizes[axis] = 1;
     else
-      factor->batch_bytes[axis] = count * matrix_bytes;
+      operand->batch_bytes[axis] = count * matrix_bytes;
     count *= batches.sizes[axis];
   }
   copy.batches = batches;
-  factor->data = copy.to = ad_arena_take(&s->workspace, count, (size_t)matrix_bytes);
+  operand->data = copy.to = ad_arena_take(&s->workspace, count, (size_t)matrix_bytes);
   s->align.tasks[s->align.count++] = copy;
   s->align_blocks += count * divide_up(matrix_bytes, AD_ALIGN_BLOCK_BYTES);
 }
 
 // Tensor cores truncate each sum towards zero, which on an A100 adds some 1.7e-9 to its relative error for each element
 // of k. Parts of these depths stay within half the bound for d's dtype, and are added with rounding.
-static int64_t parts_for_accuracy(anydim_dtype factors, anydim_dtype result, int64_t k) {
-  return factors == ANYDIM_F32 ? 1 : divide_up(k, result == ANYDIM_F32 ? 1 << 12 : 1 << 18);
+static int64_t parts_for_accuracy(anydim_dtype operands, anydim_dtype result, int64_t k) {
+  return operands == ANYDIM_F32 ? 1 : divide_up(k, result == ANYDIM_F32 ? 1 << 12 : 1 << 18);
 }
 
 static void split_depth(schedule *s, ad_gemm_task *task, ad_gemm_shape shape) {
@@ -167,8 +168,8 @@ static void add_task(ad_gemm_launch *launch, int64_t *blocks, ad_gemm_task task,
 }
 
 static void add_problem(schedule *s, const ad_gemm_problem *p, ad_gemm_task task, ad_gemm_shape shape) {
-  if (task.k > 0) align_factor(s, &task.a, task.batches, task.m, task.k);
-  if (task.k > 0 && !p->packed_b) align_factor(s, &task.b, task.batches, task.k, task.n);
+  if (task.k > 0) align_operand(s, &task.a, task.batches, task.m, task.k);
+  if (task.k > 0 && !p->packed_b) align_operand(s, &task.b, task.batches, task.k, task.n);
   split_depth(s, &task, shape);
   if (p->epilogue) s->main.epilogue = s->merge.epilogue = ad_gpu_epilogue(p->epilogue);
   add_task(&s->main, &s->main_blocks, task, tiles_of(&task, shape.rows, shape.columns) * task.parts);

@@ -93,7 +93,7 @@ PORTABLE ad_gemm_shape wgmma_gemm_shape(anydim_dtype dtype, int columns) {
 }
 
 PORTABLE int wgmma_gemm_shared_bytes(ad_gemm_shape shape) {
-  return shape.stages * (gemm_stage_bytes(shape) + AD_SLOT_BARRIER_BYTES) + AD_SCRATCH_BYTES;
+  return shape.stages * (gemm_stage_bytes(shape) + AD_STAGE_BARRIER_BYTES) + AD_SCRATCH_BYTES;
 }
 
 /// A copy of matrices of any strides, to ones that follow each other and whose rows are padded with zeros.

@@ -14,8 +14,8 @@ static const ad_gpu_function gather_function = {"index", "gather", INDEX_THREADS
 static const ad_gpu_function scatter_function = {"index", "scatter", INDEX_THREADS, 0};
 
 // The bits that are set in the address of the start of any row.
-static uint64_t row_start_bits(const ad_gpu_shape *shape, const ad_gpu_operand *operand, int64_t step_bytes) {
-  uint64_t bits = (uintptr_t)operand->data | (uint64_t)step_bytes;
+static uint64_t row_start_bits(const ad_gpu_shape *shape, const ad_gpu_operand *operand, int64_t stride_bytes) {
+  uint64_t bits = (uintptr_t)operand->data | (uint64_t)stride_bytes;
   for (int axis = 0; axis < shape->row_axes; axis++) bits |= (uint64_t)operand->row_bytes[axis];
   return bits;
 }
@@ -26,14 +26,14 @@ static void choose_pieces(ad_gpu_index_args *args) {
   const int64_t bytes = dtype_bytes(args->dense.dtype), row_bytes = args->shape.columns * bytes;
   args->piece_bytes = (int)bytes;
   if (args->index.column_bytes != 0 || args->dense.column_bytes != bytes || args->table.column_bytes != bytes) return;
-  const uint64_t bits = row_start_bits(&args->shape, &args->dense, args->dense_step_bytes) |
-                        row_start_bits(&args->shape, &args->table, args->table_step_bytes) | (uint64_t)row_bytes |
+  const uint64_t bits = row_start_bits(&args->shape, &args->dense, args->dense_stride_bytes) |
+                        row_start_bits(&args->shape, &args->table, args->table_stride_bytes) | (uint64_t)row_bytes |
                         WIDEST_PIECE_BYTES;
   args->dense.column_bytes = args->table.column_bytes = args->piece_bytes = (int)(bits & -bits);
   args->shape.columns = row_bytes / args->piece_bytes;
 }
 
-static int64_t step_bytes(const anydim_tensor *tensor, int axis) {
+static int64_t axis_stride_bytes(const anydim_tensor *tensor, int axis) {
   return tensor->strides[axis] * dtype_bytes(tensor->dtype);
 }
 
@@ -44,14 +44,14 @@ static ad_gpu_index_args plan(const ad_index_problem *p) {
   ad_loop_nest nest;
   ad_nest_loops(&nest, tensors, TENSOR_COUNT, p->scatters ? p->axis : AD_NO_AXIS);
   ad_gpu_index_args args = {ad_gpu_shape_of(&nest, 1, nest.loops[0].size), .table_size = p->table.shape[p->axis],
-                            .table_step_bytes = step_bytes(&p->table, p->axis), .owners = 1};
+                            .table_stride_bytes = axis_stride_bytes(&p->table, p->axis), .owners = 1};
   ad_gpu_operand *operands[] = {&args.dense, &args.index, &args.table};
   for (int t = 0; t < TENSOR_COUNT; t++)
     *operands[t] = ad_gpu_operand_of(&nest, 1, t, tensors[t], nest.loops[0].strides[t]);
   if (p->scatters) {
     args.dense_size = p->dense.shape[p->axis];
-    args.dense_step_bytes = step_bytes(&p->dense, p->axis);
-    args.index_step_bytes = step_bytes(&p->index, p->axis);
+    args.dense_stride_bytes = axis_stride_bytes(&p->dense, p->axis);
+    args.index_stride_bytes = axis_stride_bytes(&p->index, p->axis);
   }
   choose_pieces(&args);
   return args;

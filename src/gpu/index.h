@@ -11,9 +11,9 @@ typedef struct {
   ad_gpu_shape shape;
   ad_gpu_operand dense, index, table;
   int piece_bytes; ///< What a thread moves at once, from 1 to 16 bytes; or 0 for one element, which it converts.
-  int64_t table_size, table_step_bytes; ///< Along the indexed axis.
+  int64_t table_size, table_stride_bytes; ///< Along the indexed axis.
   // For a scatter.
-  int64_t dense_size, dense_step_bytes, index_step_bytes; ///< Likewise.
+  int64_t dense_size, dense_stride_bytes, index_stride_bytes; ///< Likewise.
   int64_t owners; ///< A power of two: the threads among which the table's positions are dealt out, for each piece.
 } ad_gpu_index_args;
 

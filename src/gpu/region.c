@@ -87,10 +87,10 @@ static int64_t count_tiles(int64_t rows, int64_t columns, int tile_columns) {
 static ad_gpu_dense_operand dense_operand(const region_loops *loops, int t, int tile_columns) {
   const anydim_tensor *tensor = loops->tensors[t];
   const int64_t bytes = tensor->dtype == ANYDIM_F32 ? 4 : 2, row_bytes = row_stride_of(&loops->nest, t) * bytes;
-  const int64_t turn_elements = DENSE_THREADS * CHUNK_BYTES / bytes;
+  const int64_t iteration_elements = DENSE_THREADS * CHUNK_BYTES / bytes;
   return (ad_gpu_dense_operand){.data = tensor->data,
-                                .turn_bytes =
-                                    turn_elements / tile_columns * row_bytes + turn_elements % tile_columns * bytes,
+                                .chunk_stride_bytes = iteration_elements / tile_columns * row_bytes +
+                                                      iteration_elements % tile_columns * bytes,
                                 .row_bytes = (unsigned)row_bytes,
                                 .staged_dtype = is_scalar(&loops->nest, t) ? ANYDIM_NO_DTYPE : tensor->dtype,
                                 .dtype = tensor->dtype};
@@ -136,14 +136,14 @@ static anydim_status launch(const anydim_context *context, const ad_region *regi
   }
   // Where quads cannot move whole, neighbouring threads must have neighbouring elements.
   for (int t = 0; t < tensor_count; t++) {
-    const int64_t quad_bytes = 4 * dtype_bytes(tensors[t]->dtype);
+    const int64_t vec_bytes = 4 * dtype_bytes(tensors[t]->dtype);
     if (transposed || nest.loops[0].strides[t] == 0) continue;
     args.interleaved |=
-        nest.loops[0].strides[t] != 1 || ((uintptr_t)tensors[t]->data & (uintptr_t)(quad_bytes - 1)) != 0;
+        nest.loops[0].strides[t] != 1 || ((uintptr_t)tensors[t]->data & (uintptr_t)(vec_bytes - 1)) != 0;
     for (int i = 1; i < nest.count; i++) args.interleaved |= nest.loops[i].strides[t] % 4 != 0;
   }
-  const int64_t quads = round_up(args.formula.shape.rows, args.side_rows) * args.row_quads;
-  return ad_gpu_launch(context->gpu, region_function, divide_up(quads, REGION_THREADS * REGION_QUADS), &args,
+  const int64_t vecs = round_up(args.formula.shape.rows, args.side_rows) * args.row_vecs;
+  return ad_gpu_launch(context->gpu, region_function, divide_up(vecs, REGION_THREADS * REGION_VECS), &args,
                        sizeof args);
 }
 

@@ -14,12 +14,12 @@ typedef struct {
 } ad_gpu_formula;
 
 // A thread computes two quads, of four elements each.
-enum { REGION_THREADS = 256, REGION_QUADS = 2 };
+enum { REGION_THREADS = 256, REGION_VECS = 2 };
 
 typedef struct {
   ad_gpu_formula formula;
   ad_gpu_operand out;
-  int64_t row_quads;
+  int64_t row_vecs;
   int side_rows;    ///< So many neighbouring threads take the same quad of neighbouring rows: 1 or a power of two.
   bool interleaved; ///< A quad's elements lie `row_quads` columns apart, and not side by side.
 } ad_gpu_region_args;
@@ -31,9 +31,9 @@ enum { DENSE_THREADS = 64, DENSE_TILE_ELEMENTS = 32 * DENSE_THREADS, DENSE_INPUT
 /// Floats: one scalar, or rows that are dense and start on 16-byte boundaries.
 typedef struct {
   char *data;
-  int64_t turn_bytes;        ///< From a thread's 16 bytes of a tile to its next.
-  unsigned row_bytes;        ///< The stride.
-  anydim_dtype staged_dtype; ///< `dtype`, or for a scalar ANYDIM_NO_DTYPE.
+  int64_t chunk_stride_bytes; ///< From a thread's 16 bytes of a tile to its next.
+  unsigned row_bytes;         ///< The stride.
+  anydim_dtype staged_dtype;  ///< `dtype`, or for a scalar ANYDIM_NO_DTYPE.
   anydim_dtype dtype;
 } ad_gpu_dense_operand;
 

@@ -6,7 +6,7 @@
 
 // A thread holds 16 elements in registers, so a row of up to 4096 is read once. A longer one comes in several loads,
 // which later passes read again, mostly from L2.
-enum { ROW_THREADS = 256, ROW_QUADS = 4, ROW_THREAD_ELEMENTS = 4 * ROW_QUADS, ROW_SHARED_BYTES = 4 * ROW_THREADS * 4 };
+enum { ROW_THREADS = 256, ROW_VECS = 4, ROW_THREAD_ELEMENTS = 4 * ROW_VECS, ROW_SHARED_BYTES = 4 * ROW_THREADS * 4 };
 
 typedef struct {
   ad_gpu_shape shape;

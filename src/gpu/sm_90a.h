@@ -12,7 +12,7 @@ enum {
   /// What each thread starts with: 65536 / 384, down to a multiple of 8. The producer gives some to the consumers.
   AD_WGMMA_REGISTERS = 168,
   AD_PANEL_COLUMNS = 64,               ///< The halves in the 128 bytes that wgmma's swizzle spans.
-  AD_SLOT_BARRIER_BYTES = 16,          ///< Two mbarriers.
+  AD_STAGE_BARRIER_BYTES = 16,         ///< Two mbarriers.
   AD_WARP_SCRATCH_BYTES = 8 * 128 * 4, ///< Through which a warp's results leave: 8 rows of 128 floats.
   AD_SCRATCH_BYTES = AD_CONSUMER_WARPS * AD_WARP_SCRATCH_BYTES,
 };

@@ -148,7 +148,7 @@ INLINE dropout_keys dropout_keys_splat(uint64_t key) {
 
 /// Set in the lanes whose weight stays. `keys` are the keys' positions.
 INLINE ivec dropout_keeps(const ad_attention_problem *p, dropout_keys row, uvec keys) {
-  uvec x = keys * DROPOUT_KEY_STEP + row.low;
+  uvec x = keys * DROPOUT_KEY_MULTIPLIER + row.low;
   x = (x ^ x >> 16) * DROPOUT_MIX_1 + row.high;
   x = (x ^ x >> 13) * DROPOUT_MIX_2;
   return (ivec)((x ^ x >> 16) >> 2) >= p->dropout_threshold;

@@ -17,7 +17,7 @@
 #define AD_GPU_KERNELS_ATTENTION_BACKWARD_H
 
 #include "gpu/kernels/attention_gradients.h"
-#include "gpu/kernels/attention_steps.h"
+#include "gpu/kernels/attention_inner_loop.h"
 
 /// As backward_shape has them.
 enum {
@@ -35,15 +35,15 @@ DEVICE found_sequence padding_of(found_sequence found) {
 
 DEVICE bool has_slices(ad_attention_shape shape) { return shape.dtype == ANYDIM_F32 || shape.slice < shape.width; }
 
-DEVICE side side_of(const ad_backward_launch *launch, const block_place *block, bool of_keys) {
+DEVICE side side_of(const ad_backward_launch *launch, const block_info *block, bool of_keys) {
   return of_keys ? key_side(&launch->problem, &block->sequence, block->kv_head)
                  : query_side(launch, &block->sequence, block->first_head);
 }
 
 /// Blocks count [batch, head, tile of rows, slice]. A sequence's tiles of keys start after those of its left padding.
-DEVICE block_place find_block(const ad_backward_launch *launch, ad_attention_shape shape, bool owns_keys) {
+DEVICE block_info find_block(const ad_backward_launch *launch, ad_attention_shape shape, bool owns_keys) {
   const ad_gpu_attention *p = &launch->problem;
-  block_place block = empty_place();
+  block_info block = empty_block_info();
   unsigned index = (unsigned)block_index();
   const int columns = owns_keys && p->value_dim > p->dim ? p->value_dim : p->dim;
   block.first_column = take_axis(&index, has_slices(shape) ? tiles_over(columns, shape.slice) : 1) * shape.slice;
@@ -66,38 +66,38 @@ DEVICE block_place find_block(const ad_backward_launch *launch, ad_attention_sha
   block.sequence = rows_of_sequence(&found);
   block.rows = rows_of_tile(tile, own_rows(shape), (int)(owns_keys ? found.own.key_room : band->queries));
   block.own = owns_keys ? rows_of_tile(tile, own_rows(shape), (int)band->keys) : block.rows;
-  block.others = shorten(owns_keys ? band_queries(band, block.own.first, block.own.end - 1)
-                                   : band_keys(band, block.own.first, block.own.end - 1));
-  block.laps = block.own.first >= block.own.end || block.others.first >= block.others.end ? 0
-               : owns_keys                                                                ? p->group
+  block.inner = shorten(owns_keys ? band_queries(band, block.own.first, block.own.end - 1)
+                                  : band_keys(band, block.own.first, block.own.end - 1));
+  block.passes = block.own.first >= block.own.end || block.inner.first >= block.inner.end ? 0
+                 : owns_keys                                                              ? p->group
                                                                                           : 1;
 
-  const side others = side_of(launch, &block, !owns_keys);
-  block.scored = others.scored.data;
-  block.weighted = others.weighted.data;
+  const side inner = side_of(launch, &block, !owns_keys);
+  block.q_or_k = inner.q_or_k.data;
+  block.do_or_v = inner.do_or_v.data;
   block.table = sequence_table(launch, found.batch, block.first_head, first_entry_of(launch, &found)).base;
   return block;
 }
 
 /// A block's shared memory.
 typedef struct {
-  shared_tile own_scored, own_weighted, scored, weighted, scratch;
+  shared_tile own_q_or_k, own_do_or_v, q_or_k, do_or_v, scratch;
   query_table table;
-  char *strips, *place;
+  char *mask_tiles, *info;
 } backward_buffers;
 
 DEVICE backward_buffers take_buffers(ad_attention_shape shape, bool owns_keys) {
   char *next = shared_memory();
-  const int queries = owns_keys ? shape.step_rows : own_rows(shape);
+  const int queries = owns_keys ? shape.inner_rows : own_rows(shape);
   backward_buffers buffers;
-  buffers.own_scored = take_tile(&next, shape, own_rows(shape));
-  buffers.own_weighted = take_tile(&next, shape, own_rows(shape));
-  buffers.scored = take_tile(&next, shape, shape.step_rows);
-  buffers.weighted = take_tile(&next, shape, shape.step_rows);
+  buffers.own_q_or_k = take_tile(&next, shape, own_rows(shape));
+  buffers.own_do_or_v = take_tile(&next, shape, own_rows(shape));
+  buffers.q_or_k = take_tile(&next, shape, shape.inner_rows);
+  buffers.do_or_v = take_tile(&next, shape, shape.inner_rows);
   buffers.scratch = take_weights(&next, shape);
   buffers.table = table_at(take_bytes(&next, table_bytes(queries)), queries);
-  buffers.strips = take_bytes(&next, strips_bytes(shape));
-  buffers.place = next;
+  buffers.mask_tiles = take_bytes(&next, mask_tiles_bytes(shape));
+  buffers.info = next;
   return buffers;
 }
 
@@ -109,57 +109,56 @@ typedef struct {
   backward_buffers in;
 } backward_loop;
 
-DEVICE step_walk walk_of(const backward_loop *loop, const block_place *block) {
-  const step_walk walk = {&loop->launch->problem, loop->shape, loop->owns_keys,
-                          block->others,          block->laps, loop->in.place};
-  return walk;
+DEVICE tile_range tiles_of_block(const backward_loop *loop, const block_info *block) {
+  const tile_range tiles = {&loop->launch->problem, loop->shape,   loop->owns_keys,
+                            block->inner,           block->passes, loop->in.info};
+  return tiles;
 }
 
-DEVICE side others_of_lap(const backward_loop *loop, const block_place *block, int lap) {
+DEVICE side inner_side_of_pass(const backward_loop *loop, const block_info *block, int pass) {
   const ad_backward_launch *launch = loop->launch;
-  side others = side_of(launch, block, !loop->owns_keys);
-  others.scored.data = block->scored + (loop->owns_keys ? wide(lap) * launch->problem.q.stride_bytes[1] : 0);
-  others.weighted.data = block->weighted + (loop->owns_keys ? wide(lap) * launch->grad_out.stride_bytes[1] : 0);
-  return others;
+  side inner = side_of(launch, block, !loop->owns_keys);
+  inner.q_or_k.data = block->q_or_k + (loop->owns_keys ? wide(pass) * launch->problem.q.stride_bytes[1] : 0);
+  inner.do_or_v.data = block->do_or_v + (loop->owns_keys ? wide(pass) * launch->grad_out.stride_bytes[1] : 0);
+  return inner;
 }
 
-DEVICE query_table table_of_lap(const backward_loop *loop, const block_place *block, int lap) {
+DEVICE query_table table_of_pass(const backward_loop *loop, const block_info *block, int pass) {
   const int queries = loop->launch->table_tiling.tiles * AD_DESCRIBE_ROWS;
-  return table_at(block->table + wide(lap) * wide(queries) * table_bytes(1), queries);
+  return table_at(block->table + wide(pass) * wide(queries) * table_bytes(1), queries);
 }
 
-DEVICE transfer transfer_of_step(const backward_loop *loop, const block_place *block, step at, bool is_scored) {
-  const side others = others_of_lap(loop, block, at.lap);
-  const global_matrix from = is_scored ? others.scored : others.weighted;
-  return transfer_of_rows(loop->shape, is_scored ? loop->in.scored : loop->in.weighted, loop->shape.step_rows, &from,
+DEVICE transfer inner_transfer(const backward_loop *loop, const block_info *block, tile_cursor at, bool is_q_or_k) {
+  const side inner = inner_side_of_pass(loop, block, at.pass);
+  const global_matrix from = is_q_or_k ? inner.q_or_k : inner.do_or_v;
+  return transfer_of_rows(loop->shape, is_q_or_k ? loop->in.q_or_k : loop->in.do_or_v, loop->shape.inner_rows, &from,
                           at.row, loop->shape.dtype == ANYDIM_F32 ? block->first_column : 0);
 }
 
 /// What a step needs first: its weighted tile, and if the block owns keys, its queries' table.
 typedef struct {
-  transfer weighted;
+  transfer do_or_v;
   table_transfer table;
   bool is_started; ///< There is such a step.
-} step_transfer;
+} prefetch;
 
-DEVICE step_transfer start_next(const backward_loop *loop, step at) {
-  const block_place block = recall_place(loop->in.place);
-  const step_walk walk = walk_of(loop, &block);
-  step_transfer t = {
-      transfer_of_step(loop, &block, at, false),
-      table_transfer_of(loop->in.table, table_of_lap(loop, &block, at.lap), at.row, team_of(loop->shape)),
-      is_under_way(&walk, at)};
+DEVICE prefetch start_prefetch(const backward_loop *loop, tile_cursor at) {
+  const block_info block = load_block_info(loop->in.info);
+  const tile_range tiles = tiles_of_block(loop, &block);
+  prefetch t = {inner_transfer(loop, &block, at, false),
+                table_transfer_of(loop->in.table, table_of_pass(loop, &block, at.pass), at.row, team_of(loop->shape)),
+                is_in_range(&tiles, at)};
   if (t.is_started) {
-    start_transfer(&t.weighted);
+    start_transfer(&t.do_or_v);
     if (loop->owns_keys) start_table(&t.table);
   }
   async_commit();
   return t;
 }
 
-DEVICE void finish_next(const backward_loop *loop, const step_transfer *t) {
+DEVICE void finish_prefetch(const backward_loop *loop, const prefetch *t) {
   if (!t->is_started) return;
-  finish_transfer(&t->weighted);
+  finish_transfer(&t->do_or_v);
   if (loop->owns_keys) finish_table(&t->table);
 }
 
@@ -168,89 +167,89 @@ DEVICE bool has_pieces(const ad_gpu_attention *p, ad_attention_shape shape) {
 }
 
 /// Finds dP while the step's scored tile arrives, and returns the next step.
-DEVICE step start_step(const backward_loop *loop, step now, accumulator gradients[]) {
+DEVICE tile_cursor begin_tile(const backward_loop *loop, tile_cursor now, accumulator gradients[]) {
   const ad_gpu_attention *p = &loop->launch->problem;
   const ad_attention_shape shape = loop->shape;
   await_tiles();
-  const block_place block = recall_place(loop->in.place);
-  const step_walk walk = walk_of(loop, &block);
-  transfer scored = transfer_of_step(loop, &block, now, true);
-  start_transfer(&scored);
+  const block_info block = load_block_info(loop->in.info);
+  const tile_range tiles = tiles_of_block(loop, &block);
+  transfer q_or_k = inner_transfer(loop, &block, now, true);
+  start_transfer(&q_or_k);
   async_commit();
-  const step next = step_after(&walk, now);
-  const patch at = patch_at(shape, loop->owns_keys, loop->in.table, 0, false, NULL);
+  const tile_cursor next = tile_after(&tiles, now);
+  const warp_tile at = warp_tile_at(shape, loop->owns_keys, loop->in.table, 0, false, NULL);
   start_gradients(&at, gradients);
-  if (!has_pieces(p, shape)) dot(shape, gradients, loop->in.own_weighted, loop->in.weighted, p->value_dim);
-  finish_transfer(&scored);
+  if (!has_pieces(p, shape)) dot(shape, gradients, loop->in.own_do_or_v, loop->in.do_or_v, p->value_dim);
+  finish_transfer(&q_or_k);
   await_tiles();
   return next;
 }
 
 /// Finds P, and turns dP into dS.
-DEVICE void find_weights(const backward_loop *loop, step now, accumulator scores[], accumulator gradients[]) {
+DEVICE void find_weights(const backward_loop *loop, tile_cursor now, accumulator scores[], accumulator gradients[]) {
   const ad_gpu_attention *p = &loop->launch->problem;
   const ad_attention_shape shape = loop->shape;
   const backward_buffers *in = &loop->in;
-  const block_place block = recall_place(in->place);
+  const block_info block = load_block_info(in->info);
   const int first_key = loop->owns_keys ? block.rows.first : now.row;
-  const patch at = patch_at(shape, loop->owns_keys, in->table, first_key, is_masked(now), in->strips);
+  const warp_tile at = warp_tile_at(shape, loop->owns_keys, in->table, first_key, is_masked(now), in->mask_tiles);
   const score_bits kept = find_kept(p, &at);
   clear_accumulators(scores, score_fragments(shape));
   if (has_pieces(p, shape)) {
-    const side own = side_of(loop->launch, &block, loop->owns_keys), others = others_of_lap(loop, &block, now.lap);
-    dot_sides_in_pieces(shape, scores, gradients, in->own_scored, in->own_weighted, &own, block.rows.first, &others,
+    const side own = side_of(loop->launch, &block, loop->owns_keys), inner = inner_side_of_pass(loop, &block, now.pass);
+    dot_sides_in_pieces(shape, scores, gradients, in->own_q_or_k, in->own_do_or_v, &own, block.rows.first, &inner,
                         now.row);
   } else {
-    dot(shape, scores, in->own_scored, in->scored, p->dim);
+    dot(shape, scores, in->own_q_or_k, in->q_or_k, p->dim);
   }
   differentiate(loop->launch, &at, kept, scores, gradients, false);
 }
 
 /// Adds step `at` to the sums, moves it on, and returns whether it is still under way. Its weighted tile must have been
 /// started.
-DEVICE bool take_step(const backward_loop *loop, step *at, accumulator grad_scored[], accumulator grad_v[]) {
+DEVICE bool process_tile(const backward_loop *loop, tile_cursor *at, accumulator grad_q_or_k[], accumulator grad_v[]) {
   const ad_gpu_attention *p = &loop->launch->problem;
   const ad_attention_shape shape = loop->shape;
   const backward_buffers *in = &loop->in;
   accumulator scores[MOST_SCORES], gradients[MOST_SCORES];
-  const step now = *at;
-  *at = start_step(loop, now, gradients);
-  step_transfer next;
+  const tile_cursor now = *at;
+  *at = begin_tile(loop, now, gradients);
+  prefetch next;
   next.is_started = false;
-  if (!loop->owns_keys) next = start_next(loop, *at);
+  if (!loop->owns_keys) next = start_prefetch(loop, *at);
   find_weights(loop, now, scores, gradients);
-  const int column = has_slices(shape) ? recall_place(in->place).first_column : 0;
+  const int column = has_slices(shape) ? load_block_info(in->info).first_column : 0;
   if (loop->owns_keys) {
-    combine(shape, grad_v, scores, PROBABILITIES, in->scratch, in->weighted, column, p->value_dim);
+    accumulate(shape, grad_v, scores, PROBABILITIES, in->scratch, in->do_or_v, column, p->value_dim);
     block_barrier();
-    next = start_next(loop, *at);
+    next = start_prefetch(loop, *at);
   }
-  combine(shape, grad_scored, gradients, GRADIENTS, in->scratch, in->scored, column, p->dim);
-  finish_next(loop, &next);
+  accumulate(shape, grad_q_or_k, gradients, GRADIENTS, in->scratch, in->q_or_k, column, p->dim);
+  finish_prefetch(loop, &next);
   return next.is_started;
 }
 
 /// Stages what the first step needs, and returns whether there is one.
-DEVICE bool start_loop(const backward_loop *loop, step *first) {
+DEVICE bool start_loop(const backward_loop *loop, tile_cursor *first) {
   const ad_attention_shape shape = loop->shape;
-  const block_place block = recall_place(loop->in.place);
-  const step_walk walk = walk_of(loop, &block);
-  *first = first_step(&walk);
-  if (block.laps == 0 || !is_under_way(&walk, *first)) return false;
+  const block_info block = load_block_info(loop->in.info);
+  const tile_range tiles = tiles_of_block(loop, &block);
+  *first = first_tile(&tiles);
+  if (block.passes == 0 || !is_in_range(&tiles, *first)) return false;
   if (!has_pieces(&loop->launch->problem, shape)) {
     const side own = side_of(loop->launch, &block, loop->owns_keys);
-    stage_rows(shape, loop->in.own_scored, own_rows(shape), &own.scored, block.rows.first, 0);
-    stage_rows(shape, loop->in.own_weighted, own_rows(shape), &own.weighted, block.rows.first, 0);
+    stage_rows(shape, loop->in.own_q_or_k, own_rows(shape), &own.q_or_k, block.rows.first, 0);
+    stage_rows(shape, loop->in.own_do_or_v, own_rows(shape), &own.do_or_v, block.rows.first, 0);
   }
   const int first_query = loop->owns_keys ? first->row : block.rows.first;
-  stage_table(loop->in.table, table_of_lap(loop, &block, first->lap), first_query, team_of(shape));
-  const transfer weighted = transfer_of_step(loop, &block, *first, false);
-  stage_at_once(&weighted);
+  stage_table(loop->in.table, table_of_pass(loop, &block, first->pass), first_query, team_of(shape));
+  const transfer do_or_v = inner_transfer(loop, &block, *first, false);
+  stage_at_once(&do_or_v);
   async_commit();
   return true;
 }
 
-DEVICE void store_gradient(const block_place *block, ad_attention_shape shape, bool owns_keys, const ad_gpu_view *view,
+DEVICE void store_gradient(const block_info *block, ad_attention_shape shape, bool owns_keys, const ad_gpu_view *view,
                            int columns, accumulator sums[], float factor) {
   if (view->dtype == ANYDIM_NO_DTYPE) return;
   UNROLL for (int f = 0; f < sum_fragments(shape); f++) {
@@ -268,20 +267,20 @@ DEVICE void store_gradient(const block_place *block, ad_attention_shape shape, b
 DEVICE void find_gradients(const ad_backward_launch *launch, ad_attention_shape shape, bool owns_keys) {
   const ad_gpu_attention *p = &launch->problem;
   const backward_loop loop = {launch, shape, owns_keys, take_buffers(shape, owns_keys)};
-  const block_place found = find_block(launch, shape, owns_keys);
+  const block_info found = find_block(launch, shape, owns_keys);
   if (found.rows.first >= found.rows.end) return;
-  remember_place(loop.in.place, &found);
+  share_block_info(loop.in.info, &found);
 
-  step at;
-  bool has_step = start_loop(&loop, &at);
-  accumulator grad_scored[MOST_SUMS], grad_v[MOST_SUMS];
-  clear_accumulators(grad_scored, sum_fragments(shape));
+  tile_cursor at;
+  bool has_tile = start_loop(&loop, &at);
+  accumulator grad_q_or_k[MOST_SUMS], grad_v[MOST_SUMS];
+  clear_accumulators(grad_q_or_k, sum_fragments(shape));
   clear_accumulators(grad_v, sum_fragments(shape));
-  NO_UNROLL while (has_step) has_step = take_step(&loop, &at, grad_scored, grad_v);
+  NO_UNROLL while (has_tile) has_tile = process_tile(&loop, &at, grad_q_or_k, grad_v);
 
   block_barrier();
-  const block_place block = recall_place(loop.in.place);
-  store_gradient(&block, shape, owns_keys, owns_keys ? &launch->grad_k : &launch->grad_q, p->dim, grad_scored,
+  const block_info block = load_block_info(loop.in.info);
+  store_gradient(&block, shape, owns_keys, owns_keys ? &launch->grad_k : &launch->grad_q, p->dim, grad_q_or_k,
                  p->scale);
   if (owns_keys)
     store_gradient(&block, shape, true, &launch->grad_v, p->value_dim, grad_v,

@@ -24,17 +24,17 @@ DEVICE float find_delta(const global_matrix *grad_out, const global_matrix *out,
       UNROLL for (int i = 0; i < 4; i++) delta = fmaf(float_of_bits(a.words[i]), float_of_bits(b.words[i]), delta);
     }
   }
-  UNROLL for (int step = 1; step < ROW_THREADS; step *= 2) delta += warp_shuffle_xor(delta, step);
+  UNROLL for (int lane_mask = 1; lane_mask < ROW_THREADS; lane_mask *= 2) delta += warp_shuffle_xor(delta, lane_mask);
   return delta;
 }
 
 /// Where there is a shift, it takes as much of lse as it can, and the rest is then exact.
-DEVICE bits64 split_lse(anydim_dtype tile_dtype, float lse, float unit) {
+DEVICE bits64 split_lse(anydim_dtype tile_dtype, float lse, float logit_scale) {
   // A row with no key has lse = -inf, and -inf - -inf is NaN. Taking +inf away keeps its weights at 0.
   if (lse == -INFINITY) return softmax_field(0, INFINITY);
   if (can_fuse_shift(tile_dtype, lse * LOG2_E)) return softmax_field(0, lse);
-  const float quotient = lse / unit, shift = fabsf(quotient) < INFINITY ? quotient : 0;
-  return softmax_field(shift, fmaf(-shift, unit, lse));
+  const float quotient = lse / logit_scale, shift = fabsf(quotient) < INFINITY ? quotient : 0;
+  return softmax_field(shift, fmaf(-shift, logit_scale, lse));
 }
 
 KERNEL(describe_queries, ad_backward_launch, AD_DESCRIBE_THREADS, 2) {
@@ -54,7 +54,7 @@ KERNEL(describe_queries, ad_backward_launch, AD_DESCRIBE_THREADS, 2) {
   bits64 fields[AD_QUERY_FIELDS];
   describe_query(fields, p, &found, head, query);
   const float lse = query < queries ? global_load_float(lse_address(p, &rows, head, query)) : -INFINITY;
-  fields[FIELD_SOFTMAX] = split_lse(args.tile_dtype, lse, score_unit(p));
+  fields[FIELD_SOFTMAX] = split_lse(args.tile_dtype, lse, logit_scale_of(p));
   fields[FIELD_SLOPE_DELTA].words[1] = bits_of_float(-delta);
   const query_table table = sequence_table(&args, rows.batch, head, first_entry_of(&args, &found));
   UNROLL for (int field = 0; field < AD_QUERY_FIELDS; field++) {

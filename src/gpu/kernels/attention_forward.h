@@ -11,32 +11,32 @@
 #ifndef AD_GPU_KERNELS_ATTENTION_FORWARD_H
 #define AD_GPU_KERNELS_ATTENTION_FORWARD_H
 
+#include "gpu/kernels/attention_inner_loop.h"
 #include "gpu/kernels/attention_softmax.h"
-#include "gpu/kernels/attention_steps.h"
 
 /// A block's shared memory.
 typedef struct {
   shared_tile q, k, v, scratch;
   query_table table;
-  char *strips, *place;
+  char *mask_tiles, *info;
 } forward_buffers;
 
 DEVICE forward_buffers take_buffers(ad_attention_shape shape) {
   char *next = shared_memory();
   forward_buffers buffers;
   buffers.q = take_tile(&next, shape, own_rows(shape));
-  buffers.k = take_tile(&next, shape, shape.step_rows);
-  buffers.v = take_tile(&next, shape, shape.step_rows);
+  buffers.k = take_tile(&next, shape, shape.inner_rows);
+  buffers.v = take_tile(&next, shape, shape.inner_rows);
   buffers.scratch = take_weights(&next, shape);
   buffers.table = table_at(take_bytes(&next, table_bytes(own_rows(shape))), own_rows(shape));
-  buffers.strips = take_bytes(&next, strips_bytes(shape));
-  buffers.place = next;
+  buffers.mask_tiles = take_bytes(&next, mask_tiles_bytes(shape));
+  buffers.info = next;
   return buffers;
 }
 
 typedef struct {
   found_sequence found;
-  block_place place;
+  block_info info;
   int first_part;
 } forward_block;
 
@@ -44,40 +44,40 @@ typedef struct {
 DEVICE forward_block find_block(const ad_forward_task *task, ad_attention_shape shape, unsigned index) {
   const ad_gpu_attention *p = &task->problem;
   forward_block block;
-  block.place = empty_place();
-  block_place *place = &block.place;
+  block.info = empty_block_info();
+  block_info *info = &block.info;
   const int slices = is_in_pieces(shape, p->value_dim) ? tiles_over(p->value_dim, shape.slice) : 1;
-  place->first_column = take_axis(&index, slices) * shape.slice;
+  info->first_column = take_axis(&index, slices) * shape.slice;
   // Under `causal` the last rows have the most keys, so they start first.
   int tile = task->tiling.tiles - 1 - take_axis(&index, task->tiling.tiles);
   block.first_part = take_axis(&index, task->part_blocks);
-  place->kv_head = take_axis(&index, p->kv_heads);
-  place->first_head = place->kv_head * p->group;
-  place->heads = p->group;
+  info->kv_head = take_axis(&index, p->kv_heads);
+  info->first_head = info->kv_head * p->group;
+  info->heads = p->group;
 
   block.found = find_queries(p, &task->tiling, p->group, (int)index, &tile);
   const ad_band *band = &block.found.own.band;
-  place->sequence = rows_of_sequence(&block.found);
-  place->rows = rows_of_tile(tile, own_rows(shape), place->sequence.queries * p->group);
-  place->own.first = (int)((unsigned)place->rows.first / (unsigned)p->group);
-  place->own.end = tiles_over(place->rows.end, p->group);
-  place->others = shorten(band_keys(band, place->own.first, place->own.end - 1));
-  place->parts = parts_of_sequence(task, band);
+  info->sequence = rows_of_sequence(&block.found);
+  info->rows = rows_of_tile(tile, own_rows(shape), info->sequence.queries * p->group);
+  info->own.first = (int)((unsigned)info->rows.first / (unsigned)p->group);
+  info->own.end = tiles_over(info->rows.end, p->group);
+  info->inner = shorten(band_keys(band, info->own.first, info->own.end - 1));
+  info->parts = parts_of_sequence(task, band);
   return block;
 }
 
 /// Each sequence is for either the decode kernel or the prefill kernel, by its own length.
 DEVICE bool has_work(const ad_gpu_attention *p, ad_attention_shape shape, const forward_block *block) {
-  const block_place *place = &block->place;
-  const bool decodes = place->sequence.queries * p->group <= AD_MOST_DECODE_ROWS;
-  return decodes == is_for_decoding(shape) && place->rows.first < place->rows.end && block->first_part < place->parts;
+  const block_info *info = &block->info;
+  const bool decodes = info->sequence.queries * p->group <= AD_MOST_DECODE_ROWS;
+  return decodes == is_for_decoding(shape) && info->rows.first < info->rows.end && block->first_part < info->parts;
 }
 
 /// Every part but the last is a whole number of steps.
-DEVICE short_range keys_of_part(const block_place *place, int part, int step_rows) {
-  const short_range keys = place->others;
+DEVICE short_range keys_of_part(const block_info *info, int part, int inner_rows) {
+  const short_range keys = info->inner;
   const int size = keys.end > keys.first ? keys.end - keys.first : 0;
-  const int share = tiles_over(tiles_over(size, place->parts), step_rows) * step_rows,
+  const int share = tiles_over(tiles_over(size, info->parts), inner_rows) * inner_rows,
             first = keys.first + part * share;
   const short_range own = {first, share < keys.end - first ? first + share : keys.end};
   return own;
@@ -85,8 +85,8 @@ DEVICE short_range keys_of_part(const block_place *place, int part, int step_row
 
 DEVICE void describe_rows(const ad_gpu_attention *p, const forward_block *block, query_table table, team threads) {
   if (threads.member >= table.queries) return;
-  unsigned query = (unsigned)(block->place.rows.first + threads.member);
-  const int head = block->place.first_head + take_axis(&query, p->group);
+  unsigned query = (unsigned)(block->info.rows.first + threads.member);
+  const int head = block->info.first_head + take_axis(&query, p->group);
   bits64 fields[AD_FORWARD_FIELDS];
   describe_query(fields, p, &block->found, head, (int)query);
   UNROLL for (int field = 0; field < AD_FORWARD_FIELDS; field++) {
@@ -95,20 +95,20 @@ DEVICE void describe_rows(const ad_gpu_attention *p, const forward_block *block,
 }
 
 /// Leaves only the sums to be stored, and returns where: in the output, or in the block's part.
-DEVICE global_matrix finish_sums(const ad_forward_task *task, const block_place *place, int part,
+DEVICE global_matrix finish_sums(const ad_forward_task *task, const block_info *info, int part,
                                  ad_attention_shape shape, softmax_row rows[], accumulator sums[]) {
   const ad_gpu_attention *p = &task->problem;
-  const bool is_whole = place->parts == 1;
-  const global_matrix to = is_whole ? group_matrix(p, &p->out, &place->sequence, place->kv_head, p->value_dim)
-                                    : partial_matrix(task, &place->sequence, place->kv_head, place->parts, part);
-  const int first_row = place->rows.first + pinned(first_warp_row(shape) + lane_row(0));
+  const bool is_whole = info->parts == 1;
+  const global_matrix to = is_whole ? group_matrix(p, &p->out, &info->sequence, info->kv_head, p->value_dim)
+                                    : partial_matrix(task, &info->sequence, info->kv_head, info->parts, part);
+  const int first_row = info->rows.first + opaque(first_warp_row(shape) + lane_row(0));
   UNROLL for (int r = 0; r < fragments_down(shape) * LANE_ROWS; r++) {
     const int m = r / LANE_ROWS, i = r % LANE_ROWS, row = first_row + m * FRAGMENT + lane_row(i) - lane_row(0);
-    const bool speaks_for_row = row < to.rows && place->first_column + pinned(lane_column(0)) == 0;
+    const bool speaks_for_row = row < to.rows && info->first_column + opaque(lane_column(0)) == 0;
     rows[r].sum = row_sum(rows[r].sum);
     const bits64 state = {{bits_of_float(rows[r].max), bits_of_float(rows[r].sum)}};
     if (!is_whole && speaks_for_row) global_store_64(partial_state(&to, row), state);
-    const float factor = is_whole ? finish_row(p, &place->sequence, place->kv_head, row, rows[r], speaks_for_row) : 1;
+    const float factor = is_whole ? finish_row(p, &info->sequence, info->kv_head, row, rows[r], speaks_for_row) : 1;
     UNROLL for (int n = 0; n < sums_across(shape); n++) {
       float *values = sums[m * sums_across(shape) + n].at[i];
       FOR_LANE_COLUMNS (j) values[j] = finish_value(values[j], factor / probability_gain(shape));
@@ -120,7 +120,7 @@ DEVICE global_matrix finish_sums(const ad_forward_task *task, const block_place 
 /// What the main loop keeps in registers.
 typedef struct {
   const ad_forward_task *task;
-  step_walk walk;
+  tile_range tiles;
   /// A step that starts before `plain_end` has all its rows, in whole chunks, and takes the fastest copy from these.
   global_matrix k, v;
   int plain_end;
@@ -129,18 +129,18 @@ typedef struct {
 
 /// Starts to fill a tile with a step of K or V, unless their layout is left to stage_other_layouts.
 DEVICE transfer start_keys(const forward_loop *loop, shared_tile tile, int key, bool of_values) {
-  const ad_attention_shape shape = loop->walk.shape;
+  const ad_attention_shape shape = loop->tiles.shape;
   const int column = of_values ? loop->first_column : 0;
   global_matrix plain = of_values ? loop->v : loop->k;
   plain.rows = INT64_MAX; // So the copy needs no code for its end.
-  transfer t = transfer_of(tile, shape.step_rows, &plain, wide(key), wide(column), team_of(shape), true);
+  transfer t = transfer_of(tile, shape.inner_rows, &plain, wide(key), wide(column), team_of(shape), true);
   if (key < loop->plain_end) {
     start_transfer(&t);
-  } else if (key < loop->walk.rows.end && loop->task->key_layout != AD_KEYS_IN_ANY_LAYOUT) {
-    const block_place place = recall_place(loop->walk.place);
-    const global_matrix cache = cache_matrix(&loop->task->problem, &place, loop->walk.rows.end, of_values);
-    stage_pages(tile, shape.step_rows, &cache, wide(place.sequence.first_key + key), wide(column),
-                pinned_team(team_of(shape)));
+  } else if (key < loop->tiles.rows.end && loop->task->key_layout != AD_KEYS_IN_ANY_LAYOUT) {
+    const block_info info = load_block_info(loop->tiles.info);
+    const global_matrix cache = cache_matrix(&loop->task->problem, &info, loop->tiles.rows.end, of_values);
+    stage_pages(tile, shape.inner_rows, &cache, wide(info.sequence.first_key + key), wide(column),
+                opaque_team(team_of(shape)));
   }
   async_commit();
   return t;
@@ -153,14 +153,14 @@ DEVICE void finish_keys(const forward_loop *loop, const transfer *t) {
 /// Fills both tiles, if start_keys does not. Keys that are longer than a tile are left to dot_in_pieces.
 DEVICE void stage_other_layouts(const forward_loop *loop, const forward_buffers *in, int key) {
   const ad_gpu_attention *p = &loop->task->problem;
-  const ad_attention_shape shape = loop->walk.shape;
+  const ad_attention_shape shape = loop->tiles.shape;
   if (loop->task->key_layout != AD_KEYS_IN_ANY_LAYOUT) return;
   NO_UNROLL for (int of_values = is_in_pieces(shape, p->dim); of_values < 2; of_values++) {
-    const block_place place = recall_place(loop->walk.place);
-    const global_matrix cache = cache_matrix(p, &place, loop->walk.rows.end, of_values);
-    stage_tile(tile_from_row(in->k, of_values * shape.step_rows), shape.step_rows, &cache,
-               wide(place.sequence.first_key + key), wide(of_values ? loop->first_column : 0),
-               pinned_team(team_of(shape)));
+    const block_info info = load_block_info(loop->tiles.info);
+    const global_matrix cache = cache_matrix(p, &info, loop->tiles.rows.end, of_values);
+    stage_tile(tile_from_row(in->k, of_values * shape.inner_rows), shape.inner_rows, &cache,
+               wide(info.sequence.first_key + key), wide(of_values ? loop->first_column : 0),
+               opaque_team(team_of(shape)));
   }
   async_commit();
   await_tiles();
@@ -168,28 +168,28 @@ DEVICE void stage_other_layouts(const forward_loop *loop, const forward_buffers 
 
 DEVICE void find_scores(const forward_loop *loop, const forward_buffers *in, int key, accumulator scores[]) {
   const ad_gpu_attention *p = &loop->task->problem;
-  const ad_attention_shape shape = loop->walk.shape;
+  const ad_attention_shape shape = loop->tiles.shape;
   clear_accumulators(scores, score_fragments(shape));
   if (is_in_pieces(shape, p->dim)) {
-    const block_place place = recall_place(in->place);
-    const global_matrix q = group_matrix(p, &p->q, &place.sequence, place.kv_head, p->dim);
-    const global_matrix k = cache_matrix(p, &place, loop->walk.rows.end, false);
-    dot_in_pieces(shape, scores, in->q, in->k, &q, place.rows.first, &k, place.sequence.first_key + key);
+    const block_info info = load_block_info(in->info);
+    const global_matrix q = group_matrix(p, &p->q, &info.sequence, info.kv_head, p->dim);
+    const global_matrix k = cache_matrix(p, &info, loop->tiles.rows.end, false);
+    dot_in_pieces(shape, scores, in->q, in->k, &q, info.rows.first, &k, info.sequence.first_key + key);
   } else {
     dot(shape, scores, in->q, in->k, p->dim);
   }
 }
 
 /// Adds one step to the rows and the sums, and returns the next. The step's keys must have been started.
-DEVICE step take_step(const forward_loop *loop, const forward_buffers *in, step now, softmax_row rows[],
-                      accumulator sums[]) {
+DEVICE tile_cursor process_tile(const forward_loop *loop, const forward_buffers *in, tile_cursor now,
+                                softmax_row rows[], accumulator sums[]) {
   const ad_gpu_attention *p = &loop->task->problem;
-  const ad_attention_shape shape = loop->walk.shape;
+  const ad_attention_shape shape = loop->tiles.shape;
   await_tiles();
-  if (now.row >= loop->plain_end) stage_other_layouts(loop, in, pinned(now.row));
+  if (now.row >= loop->plain_end) stage_other_layouts(loop, in, opaque(now.row));
   const transfer values = start_keys(loop, in->v, now.row, true);
-  const step next = step_after(&loop->walk, now);
-  const patch at = patch_at(shape, false, in->table, now.row, is_masked(now), in->strips);
+  const tile_cursor next = tile_after(&loop->tiles, now);
+  const warp_tile at = warp_tile_at(shape, false, in->table, now.row, is_masked(now), in->mask_tiles);
   accumulator scores[MOST_SCORES];
   find_scores(loop, in, now.row, scores);
   find_logits(p, &at, scores, NULL);
@@ -198,17 +198,17 @@ DEVICE step take_step(const forward_loop *loop, const forward_buffers *in, step 
 
   await_tiles();
   const transfer next_keys = start_keys(loop, in->k, next.row, false);
-  advance_softmax(shape, rows, scores, sums, score_unit(p));
+  advance_softmax(shape, rows, scores, sums, logit_scale_of(p));
   if (p->dropout_threshold) drop(shape, scores, find_kept(p, &at));
-  combine(shape, sums, scores, PROBABILITIES, in->scratch, in->v, loop->first_column, p->value_dim);
+  accumulate(shape, sums, scores, PROBABILITIES, in->scratch, in->v, loop->first_column, p->value_dim);
   finish_keys(loop, &next_keys);
   return next;
 }
 
 /// On NVIDIA, the main loop would otherwise work out its address again at each step. Wider tiles lack the registers.
-DEVICE global_matrix pinned_matrix(ad_attention_shape shape, global_matrix matrix) {
+DEVICE global_matrix opaque_matrix(ad_attention_shape shape, global_matrix matrix) {
   const bits64 address = split_words((uintptr_t)matrix.data);
-  const bits64 same = {{(uint32_t)pinned((int)address.words[0]), (uint32_t)pinned((int)address.words[1])}};
+  const bits64 same = {{(uint32_t)opaque((int)address.words[0]), (uint32_t)opaque((int)address.words[1])}};
   if (FAMILY == AD_NVIDIA && shape.width == 64) matrix.data = (char *)(uintptr_t)join_words(same);
   return matrix;
 }
@@ -216,21 +216,21 @@ DEVICE global_matrix pinned_matrix(ad_attention_shape shape, global_matrix matri
 /// Returns whether the block has another part after this one.
 DEVICE bool attend_to_part(const ad_forward_task *task, ad_attention_shape shape, const forward_buffers *in, int part) {
   const ad_gpu_attention *p = &task->problem;
-  const block_place start = recall_place(in->place);
-  const step_walk walk = {p, shape, false, keys_of_part(&start, part, shape.step_rows), 1, in->place};
-  const int plain_end = task->key_layout == AD_KEYS_IN_WHOLE_CHUNKS ? walk.rows.end - shape.step_rows + 1 : 0;
+  const block_info start = load_block_info(in->info);
+  const tile_range tiles = {p, shape, false, keys_of_part(&start, part, shape.inner_rows), 1, in->info};
+  const int plain_end = task->key_layout == AD_KEYS_IN_WHOLE_CHUNKS ? tiles.rows.end - shape.inner_rows + 1 : 0;
   const forward_loop loop = {task,
-                             walk,
-                             pinned_matrix(shape, key_matrix(&p->k, &start.sequence, start.kv_head, p->dim)),
-                             pinned_matrix(shape, key_matrix(&p->v, &start.sequence, start.kv_head, p->value_dim)),
-                             pinned(plain_end),
+                             tiles,
+                             opaque_matrix(shape, key_matrix(&p->k, &start.sequence, start.kv_head, p->dim)),
+                             opaque_matrix(shape, key_matrix(&p->v, &start.sequence, start.kv_head, p->value_dim)),
+                             opaque(plain_end),
                              shape.dtype == ANYDIM_F32 ? start.first_column : 0};
-  step now = first_step(&walk);
-  if (is_under_way(&walk, now) && !is_in_pieces(shape, p->dim)) {
+  tile_cursor now = first_tile(&tiles);
+  if (is_in_range(&tiles, now) && !is_in_pieces(shape, p->dim)) {
     const transfer keys = start_keys(&loop, in->k, now.row, false);
     finish_keys(&loop, &keys);
     const global_matrix q = group_matrix(p, &p->q, &start.sequence, start.kv_head, p->dim);
-    stage_tile(in->q, own_rows(shape), &q, start.rows.first, 0, pinned_team(team_of(shape)));
+    stage_tile(in->q, own_rows(shape), &q, start.rows.first, 0, opaque_team(team_of(shape)));
     async_commit();
   }
 
@@ -238,13 +238,13 @@ DEVICE bool attend_to_part(const ad_forward_task *task, ad_attention_shape shape
   accumulator sums[MOST_SUMS];
   UNROLL for (int r = 0; r < fragments_down(shape) * LANE_ROWS; r++) rows[r] = empty_row();
   clear_accumulators(sums, sum_fragments(shape));
-  NO_UNROLL while (is_under_way(&walk, now)) now = take_step(&loop, in, now, rows, sums);
+  NO_UNROLL while (is_in_range(&tiles, now)) now = process_tile(&loop, in, now, rows, sums);
 
   block_barrier();
-  const block_place place = recall_place(in->place);
-  const global_matrix to = finish_sums(task, &place, part, shape, rows, sums);
-  store_sums(shape, sums, &to, place.rows.first, place.first_column);
-  return part + task->part_blocks < place.parts;
+  const block_info info = load_block_info(in->info);
+  const global_matrix to = finish_sums(task, &info, part, shape, rows, sums);
+  store_sums(shape, sums, &to, info.rows.first, info.first_column);
+  return part + task->part_blocks < info.parts;
 }
 
 DEVICE void attend(const ad_forward_launch *launch, ad_attention_shape shape) {
@@ -254,7 +254,7 @@ DEVICE void attend(const ad_forward_launch *launch, ad_attention_shape shape) {
   if (!has_work(&task->problem, shape, &block)) return;
   const forward_buffers in = take_buffers(shape);
   describe_rows(&task->problem, &block, in.table, team_of(shape));
-  remember_place(in.place, &block.place);
+  share_block_info(in.info, &block.info);
   NO_UNROLL for (int part = block.first_part; attend_to_part(task, shape, &in, part); part += task->part_blocks) {
     block_barrier();
   }

@@ -23,15 +23,15 @@ DEVICE void add_sequence(const ad_backward_launch *launch, ad_attention_shape sh
   const sequence_rows own = rows_of_sequence(found);
   const int query = row - own.first_query, key = column - own.first_key;
   const int64_t lowest = max_i64(query, 0), highest = min_i64(query + own_rows(shape), own.queries) - 1;
-  const ad_range tile = {key, key + shape.step_rows};
+  const ad_range tile = {key, key + shape.inner_rows};
   if (lowest > highest || range_size(range_intersection(band_keys(&found->own.band, lowest, highest), tile)) == 0)
     return;
 
   char *memory = shared_memory();
   const shared_tile own_tile = take_tile(&memory, shape, own_rows(shape));
-  const shared_tile other_tile = take_tile(&memory, shape, shape.step_rows);
-  char *strips = take_bytes(&memory, strips_bytes(shape));
-  const patch at = patch_at(shape, false, table_at(memory, own_rows(shape)), key, true, strips);
+  const shared_tile inner_tile = take_tile(&memory, shape, shape.inner_rows);
+  char *mask_tiles = take_bytes(&memory, mask_tiles_bytes(shape));
+  const warp_tile at = warp_tile_at(shape, false, table_at(memory, own_rows(shape)), key, true, mask_tiles);
   block_barrier();
   copy_table(at.table, sequence_table(launch, own.batch, head, first_entry_of(launch, found)), query, own.queries);
 
@@ -41,7 +41,7 @@ DEVICE void add_sequence(const ad_backward_launch *launch, ad_attention_shape sh
   clear_accumulators(scores, score_fragments(shape));
   block_barrier();
   start_gradients(&at, gradients);
-  dot_sides_in_pieces(shape, scores, gradients, own_tile, other_tile, &queries, row, &keys, column);
+  dot_sides_in_pieces(shape, scores, gradients, own_tile, inner_tile, &queries, row, &keys, column);
   differentiate(launch, &at, find_kept(p, &at), scores, gradients, true);
   // The rows before the sequence's may hold NaN.
   FOR_SCORES (shape, f, i, j) totals[f].at[i][j] += is_in_band(&at, f, i, j) ? gradients[f].at[i][j] : 0;
@@ -53,9 +53,9 @@ DEVICE void add_tile(const ad_backward_launch *launch, ad_attention_shape shape,
   const ad_i32_vector offsets = p->sequences.q_offsets;
   const int rows = (int)p->sequences.whole.queries;
   const ad_tiling by_rows = {1, 0, rows};
-  const int first = offsets.data ? find_slot(p, offsets, rows, &by_rows, 1, row) : batch + 1;
-  NO_UNROLL for (int slot = first > 0 ? first : 1; slot <= (offsets.data ? p->batch : first); slot++) {
-    const found_sequence found = sequence_in_slot(p, slot);
+  const int first = offsets.data ? find_segment(p, offsets, rows, &by_rows, 1, row) : batch + 1;
+  NO_UNROLL for (int segment = first > 0 ? first : 1; segment <= (offsets.data ? p->batch : first); segment++) {
+    const found_sequence found = sequence_in_segment(p, segment);
     if (found.own.first_query >= row + own_rows(shape)) break;
     add_sequence(launch, shape, totals, &found, head, row, column);
   }
@@ -78,37 +78,37 @@ DEVICE void find_grad_mask(const ad_backward_launch *launch, ad_attention_shape 
   const ad_gpu_attention *p = &launch->problem;
   const int queries = (int)p->sequences.whole.queries, keys = (int)p->sequences.whole.keys;
   const int sizes[4] = {batches_of_queries(p), p->kv_heads * p->group, tiles_over(queries, own_rows(shape)),
-                        tiles_over(keys, shape.step_rows)};
-  int place[4];
+                        tiles_over(keys, shape.inner_rows)};
+  int coord[4];
   bool has_tile = true;
   unsigned index = (unsigned)block_index();
   UNROLL for (int axis = 3; axis >= 0; axis--) {
-    place[axis] = launch->mask_sums[axis] ? 0 : take_axis(&index, sizes[axis]);
+    coord[axis] = launch->mask_sums[axis] ? 0 : take_axis(&index, sizes[axis]);
     has_tile &= sizes[axis] > 0;
   }
 
   accumulator totals[MOST_SCORES];
   clear_accumulators(totals, score_fragments(shape));
   NO_UNROLL while (has_tile) {
-    add_tile(launch, shape, totals, place[0], place[1], place[2] * own_rows(shape), place[3] * shape.step_rows);
+    add_tile(launch, shape, totals, coord[0], coord[1], coord[2] * own_rows(shape), coord[3] * shape.inner_rows);
     // The summed axes turn as an odometer's wheels do, and end where they began.
     has_tile = false;
     UNROLL for (int axis = 3; axis >= 0; axis--) {
       if (has_tile || !launch->mask_sums[axis]) continue;
-      has_tile = place[axis] + 1 < sizes[axis];
-      place[axis] = has_tile ? place[axis] + 1 : 0;
+      has_tile = coord[axis] + 1 < sizes[axis];
+      coord[axis] = has_tile ? coord[axis] + 1 : 0;
     }
   }
 
-  const shared_tile tile = tile_at(shared_memory(), ANYDIM_F32, shape.step_rows);
+  const shared_tile tile = tile_at(shared_memory(), ANYDIM_F32, shape.inner_rows);
   block_barrier();
-  spread_out(tile_from_row(tile, first_warp_row(shape)), totals, fragments_down(shape), scores_across(shape));
+  store_fragments(tile_from_row(tile, first_warp_row(shape)), totals, fragments_down(shape), scores_across(shape));
   block_barrier();
   if (launch->mask_sums[2]) fold_tile(tile, own_rows(shape), true);
   if (launch->mask_sums[3]) fold_tile(tile, own_rows(shape), false);
-  const global_matrix to = head_matrix(&launch->grad_mask, place[0], place[1], 0, launch->mask_sums[2] ? 1 : queries,
+  const global_matrix to = head_matrix(&launch->grad_mask, coord[0], coord[1], 0, launch->mask_sums[2] ? 1 : queries,
                                        launch->mask_sums[3] ? 1 : keys);
-  store_tile(&to, place[2] * own_rows(shape), place[3] * shape.step_rows, tile, own_rows(shape), team_of(shape));
+  store_tile(&to, coord[2] * own_rows(shape), coord[3] * shape.inner_rows, tile, own_rows(shape), team_of(shape));
 }
 
 KERNEL(grad_mask_f16, ad_backward_launch, THREADS, 2) { find_grad_mask(&args, piecewise_shape(ANYDIM_F16)); }

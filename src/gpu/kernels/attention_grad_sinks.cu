@@ -8,14 +8,14 @@
 KERNEL(grad_sinks, ad_backward_launch, AD_SINK_THREADS, 2) {
   const ad_gpu_attention *p = &args.problem;
   const int head = block_index();
-  const float sink = sink_of(p, head), unit = score_unit(p);
+  const float sink = sink_of(p, head), logit_scale = logit_scale_of(p);
   float sum = 0;
   NO_UNROLL for (int batch = 0; batch < batches_of_queries(p); batch++) {
     const query_table table = sequence_table(&args, batch, head, 0);
     for (int entry = thread_index(); entry < table.queries; entry += AD_SINK_THREADS) {
       const bits64 softmax = global_load_64(field_address(table, FIELD_SOFTMAX, entry));
       const float minus_delta = global_load_float(field_address(table, FIELD_SLOPE_DELTA, entry) + SECOND_WORD);
-      const float lead = fmaf(-float_of_bits(softmax.words[0]), unit, sink);
+      const float lead = fmaf(-float_of_bits(softmax.words[0]), logit_scale, sink);
       // Rounding in lse can leave the sink above it, and no weight is above 1. Unlike fminf, this keeps a NaN.
       const float exponent = fmaf(lead, LOG2_E, -float_of_bits(softmax.words[1]));
       sum = fmaf(fast_exp2(exponent > 0 ? 0 : exponent), minus_delta, sum);

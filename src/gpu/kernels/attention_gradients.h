@@ -8,8 +8,8 @@
 
 /// The two matrices on one side of the products: q and grad_out, or k and v.
 typedef struct {
-  global_matrix scored;   ///< Of width dim.
-  global_matrix weighted; ///< Of width value_dim.
+  global_matrix q_or_k;  ///< Of width dim.
+  global_matrix do_or_v; ///< Of width value_dim.
 } side;
 
 DEVICE side query_side(const ad_backward_launch *launch, const sequence_rows *sequence, int head) {
@@ -26,49 +26,49 @@ DEVICE side key_side(const ad_gpu_attention *p, const sequence_rows *sequence, i
 
 /// Both products, for rows that are not kept in shared memory.
 DEVICE void dot_sides_in_pieces(ad_attention_shape shape, accumulator scores[], accumulator gradients[],
-                                shared_tile own_tile, shared_tile other_tile, const side *own, int own_row,
-                                const side *other, int other_row) {
-  dot_in_pieces(shape, scores, own_tile, other_tile, &own->scored, own_row, &other->scored, other_row);
-  dot_in_pieces(shape, gradients, own_tile, other_tile, &own->weighted, own_row, &other->weighted, other_row);
+                                shared_tile own_tile, shared_tile inner_tile, const side *own, int own_row,
+                                const side *inner, int inner_row) {
+  dot_in_pieces(shape, scores, own_tile, inner_tile, &own->q_or_k, own_row, &inner->q_or_k, inner_row);
+  dot_in_pieces(shape, gradients, own_tile, inner_tile, &own->do_or_v, own_row, &inner->do_or_v, inner_row);
 }
 
 /// Turns scores into the logarithms of their weights, to base 2: see softmax_field. On tensor cores, only a query whose
 /// lse is huge has a shift.
-DEVICE void find_exponents(const patch *at, accumulator scores[], float rate) {
+DEVICE void find_exponents(const warp_tile *at, accumulator scores[], float scale_log2) {
   const bool is_fma = at->shape.dtype == ANYDIM_F32;
   uint32_t any_shift = is_fma;
   FOR_SCORES (at->shape, f, i, j) any_shift |= shared_load_64(field_of(at, FIELD_SOFTMAX, f, i, j)).words[0];
   if (!any_shift) {
     FOR_SCORES (at->shape, f, i, j) {
       const float log2_sum = float_of_bits(shared_load_64(field_of(at, FIELD_SOFTMAX, f, i, j)).words[1]);
-      scores[f].at[i][j] = fmaf(scores[f].at[i][j], rate, -log2_sum);
+      scores[f].at[i][j] = fmaf(scores[f].at[i][j], scale_log2, -log2_sum);
     }
     return;
   }
-  patch again = *at; // With the fields loaded anew, or they would all wait in registers for this branch.
-  again.own = pinned(at->own);
-  again.other = pinned(at->other);
+  warp_tile again = *at; // With the fields loaded anew, or they would all wait in registers for this branch.
+  again.own = opaque(at->own);
+  again.inner = opaque(at->inner);
   FOR_SCORES (at->shape, f, i, j) {
     const bits64 softmax = shared_load_64(field_of(&again, FIELD_SOFTMAX, f, i, j));
     const float shift = float_of_bits(softmax.words[0]);
-    const float exponent = fmaf(scores[f].at[i][j] - shift, rate, -float_of_bits(softmax.words[1]));
+    const float exponent = fmaf(scores[f].at[i][j] - shift, scale_log2, -float_of_bits(softmax.words[1]));
     // Rounding in a huge lse can leave a score far above it, and no weight is above 1. Unlike fminf, this keeps a NaN.
     scores[f].at[i][j] = exponent > 0 && (is_fma || shift != 0) ? 0 : exponent;
   }
 }
 
-DEVICE float minus_delta(const patch *at, int f, int i, int j) {
+DEVICE float minus_delta(const warp_tile *at, int f, int i, int j) {
   return shared_load_float(field_of(at, FIELD_SLOPE_DELTA, f, i, j) + SECOND_WORD);
 }
 
 /// The sums of grad_out·v start from -grad_out·out, which spares a subtraction for each.
-DEVICE void start_gradients(const patch *at, accumulator gradients[]) {
+DEVICE void start_gradients(const warp_tile *at, accumulator gradients[]) {
   FOR_SCORES (at->shape, f, i, j) gradients[f].at[i][j] = minus_delta(at, f, i, j);
 }
 
 /// Turns `scores` from q·k into P, and `gradients` from those sums into dS. Where the block owns keys, P is left with
 /// dropout's zeros in it. dS is with respect to the mask if `of_mask`, and otherwise to the logits before the softcap.
-DEVICE void differentiate(const ad_backward_launch *launch, const patch *at, score_bits kept, accumulator scores[],
+DEVICE void differentiate(const ad_backward_launch *launch, const warp_tile *at, score_bits kept, accumulator scores[],
                           accumulator gradients[], bool of_mask) {
   const ad_gpu_attention *p = &launch->problem;
   if (p->dropout_threshold) {
@@ -80,12 +80,12 @@ DEVICE void differentiate(const ad_backward_launch *launch, const patch *at, sco
   find_logits(p, at, scores, of_mask ? NULL : gradients);
   remove_keys(p, at, scores);
 
-  find_exponents(at, scores, launch->exponent_rate);
+  find_exponents(at, scores, launch->scale_log2);
   FOR_SCORES (at->shape, f, i, j) {
     scores[f].at[i][j] = fast_exp2(scores[f].at[i][j]);
     // Pinned, or the product would sink below dropout, and P would take registers both with and without its zeros.
     const float product = gradients[f].at[i][j] * scores[f].at[i][j];
-    gradients[f].at[i][j] = at->owns_keys ? pinned_float(product) : product;
+    gradients[f].at[i][j] = at->owns_keys ? opaque_float(product) : product;
   }
   if (at->owns_keys && p->dropout_threshold) drop(at->shape, scores, kept);
 }

@@ -6,9 +6,9 @@
 #ifndef AD_GPU_KERNELS_ATTENTION_MASK_H
 #define AD_GPU_KERNELS_ATTENTION_MASK_H
 
-#include "gpu/kernels/attention_patch.h"
+#include "gpu/kernels/attention_warp_tile.h"
 
-enum { STRIP_ROW_BYTES = AD_MASK_STRIP_BYTES / FRAGMENT, STRIP_KEY_BYTES = STRIP_ROW_BYTES - CHUNK_BYTES };
+enum { MASK_ROW_BYTES = AD_MASK_TILE_BYTES / FRAGMENT, MASK_KEY_BYTES = MASK_ROW_BYTES - CHUNK_BYTES };
 
 /// The size of an element is 1 << this.
 DEVICE int size_shift_of(anydim_dtype dtype) { return dtype == ANYDIM_F32 ? 2 : dtype != ANYDIM_BOOL; }
@@ -36,8 +36,8 @@ DEVICE void gather_chunk(char *to, const ad_gpu_view *mask, const char *row, int
 }
 
 /// Stages the strip that starts at an entry of the table and at `first_key`, of which `wanted_keys` are needed.
-DEVICE void stage_strip(char *strip, const ad_gpu_view *mask, const patch *at, int first_entry, int first_key,
-                        int wanted_keys) {
+DEVICE void stage_mask_tile(char *mask_tile, const ad_gpu_view *mask, const warp_tile *at, int first_entry,
+                            int first_key, int wanted_keys) {
   const query_table table = at->table;
   const int lane = at->thread & (WARP_LANES - 1), shift = size_shift_of(mask->dtype),
             entry = first_entry + lane % FRAGMENT;
@@ -46,10 +46,10 @@ DEVICE void stage_strip(char *strip, const ad_gpu_view *mask, const patch *at, i
   const bits64 seen = shared_load_64(field_address(table, FIELD_KEYS, entry));
   const short_range keys = {(int)seen.words[0], (int)seen.words[1]};
   const int skew = skew_of(mask, field, first_key),
-            end_byte = skew + (int)min_i64(wanted_keys << shift, STRIP_KEY_BYTES);
+            end_byte = skew + (int)min_i64(wanted_keys << shift, MASK_KEY_BYTES);
   warp_barrier();
   NO_UNROLL for (int byte = lane / FRAGMENT * CHUNK_BYTES; byte < end_byte; byte += WARP_LANES) {
-    char *to = strip + lane % FRAGMENT * STRIP_ROW_BYTES + byte;
+    char *to = mask_tile + lane % FRAGMENT * MASK_ROW_BYTES + byte;
     const int key = first_key + (byte >> shift) - (skew >> shift);
     if (has_dense_rows(mask) && key >= keys.first && key + (CHUNK_BYTES >> shift) <= keys.end) {
       async_copy_128(to, row + (wide(key) << shift), CHUNK_BYTES);
@@ -64,14 +64,15 @@ DEVICE void stage_strip(char *strip, const ad_gpu_view *mask, const patch *at, i
 
 /// What the mask adds to fragment `f`, whose keys start at `strip`: -inf for a key that it removes. `dtype` is a
 /// constant.
-DEVICE accumulator read_strip(const char *strip, const ad_gpu_view *mask, anydim_dtype dtype, const patch *at, int f) {
+DEVICE accumulator read_mask_tile(const char *mask_tile, const ad_gpu_view *mask, anydim_dtype dtype,
+                                  const warp_tile *at, int f) {
   accumulator added;
   FOR_LANE_ROWS (i) {
     FOR_LANE_COLUMNS (j) {
-      const int row = (at->own & (FRAGMENT - 1)) + rows_on(at, 0, i), column = at->other + columns_on(at, 0, j);
+      const int row = (at->own & (FRAGMENT - 1)) + rows_on(at, 0, i), column = at->inner + columns_on(at, 0, j);
       const int query = at->owns_keys ? column : row, key = at->owns_keys ? row : column;
       const int skew = skew_of(mask, field_of(at, FIELD_MASK_ROW, f, i, j), at->first_key);
-      const char *from = strip + query * STRIP_ROW_BYTES + skew + (key << size_shift_of(dtype));
+      const char *from = mask_tile + query * MASK_ROW_BYTES + skew + (key << size_shift_of(dtype));
       added.at[i][j] = dtype == ANYDIM_F32    ? shared_load_float(from)
                        : dtype != ANYDIM_BOOL ? widen_half(dtype, shared_load_16(from))
                        : shared_load_8(from)  ? 0
@@ -95,28 +96,28 @@ DEVICE void add_to_fragment(ad_attention_shape shape, accumulator scores[], unsi
 }
 
 /// What it gives a key outside a query's band means nothing. This also waits for the thread's asynchronous copies.
-DEVICE void apply_mask(const ad_gpu_view *mask, const patch *at, accumulator scores[]) {
+DEVICE void apply_mask(const ad_gpu_view *mask, const warp_tile *at, accumulator scores[]) {
   const ad_attention_shape shape = at->shape;
   const int across = scores_across(shape), key_fragments = at->owns_keys ? fragments_down(shape) : across;
   const int warp = same_in_warp((int)((unsigned)at->thread / WARP_LANES));
   const int first_entry = at->owns_keys ? 0 : warp * shape.warp_rows;
   const int first_key = at->first_key + (at->owns_keys ? warp * shape.warp_rows : 0);
-  char *strip = at->strips + warp * AD_MASK_STRIP_BYTES;
-  NO_UNROLL for (int turn = 0; turn < score_fragments(shape); turn++) {
-    const int of_queries = turn / key_fragments, of_keys = turn % key_fragments;
-    const int f = at->owns_keys ? of_keys * across + of_queries : turn;
-    const int key = of_keys * FRAGMENT, byte = (key << size_shift_of(mask->dtype)) % STRIP_KEY_BYTES;
+  char *mask_tile = at->mask_tiles + warp * AD_MASK_TILE_BYTES;
+  NO_UNROLL for (int iteration = 0; iteration < score_fragments(shape); iteration++) {
+    const int of_queries = iteration / key_fragments, of_keys = iteration % key_fragments;
+    const int f = at->owns_keys ? of_keys * across + of_queries : iteration;
+    const int key = of_keys * FRAGMENT, byte = (key << size_shift_of(mask->dtype)) % MASK_KEY_BYTES;
     if (byte == 0)
-      stage_strip(strip, mask, at, first_entry + of_queries * FRAGMENT, first_key + key,
-                  key_fragments * FRAGMENT - key);
+      stage_mask_tile(mask_tile, mask, at, first_entry + of_queries * FRAGMENT, first_key + key,
+                      key_fragments * FRAGMENT - key);
     accumulator added;
     switch (mask->dtype) {
-    case ANYDIM_BOOL: added = read_strip(strip + byte, mask, ANYDIM_BOOL, at, f); break;
-    case ANYDIM_F16: added = read_strip(strip + byte, mask, ANYDIM_F16, at, f); break;
-    case ANYDIM_BF16: added = read_strip(strip + byte, mask, ANYDIM_BF16, at, f); break;
+    case ANYDIM_BOOL: added = read_mask_tile(mask_tile + byte, mask, ANYDIM_BOOL, at, f); break;
+    case ANYDIM_F16: added = read_mask_tile(mask_tile + byte, mask, ANYDIM_F16, at, f); break;
+    case ANYDIM_BF16: added = read_mask_tile(mask_tile + byte, mask, ANYDIM_BF16, at, f); break;
     case ANYDIM_F32:
     case NOT_A_FLOAT_OR_BOOL:
-    default: added = read_strip(strip + byte, mask, ANYDIM_F32, at, f); break;
+    default: added = read_mask_tile(mask_tile + byte, mask, ANYDIM_F32, at, f); break;
     }
     add_to_fragment(shape, scores, 1u << f, &added);
   }

@@ -5,12 +5,12 @@
 // [batch, kv_head, tile of rows, slice].
 #include "gpu/kernels/attention_softmax.h"
 
-enum { STRAND_THREADS = AD_MERGE_COLUMNS / 4 };
+enum { SUBGROUP_THREADS = AD_MERGE_COLUMNS / 4 };
 
 DEVICE void merge_row(const ad_forward_task *task, const sequence_rows *sequence, int kv_head, int parts, int row,
                       int column) {
   const ad_gpu_attention *p = &task->problem;
-  const int strand = thread_index() / STRAND_THREADS;
+  const int subgroup = thread_index() / SUBGROUP_THREADS;
   const global_matrix first = partial_matrix(task, sequence, kv_head, parts, 0);
   const int64_t part_bytes = first.rows * first.row_bytes;
   const char *states = partial_state(&first, row), *values = matrix_row(&first, row) + column * first.column_bytes;
@@ -20,11 +20,11 @@ DEVICE void merge_row(const ad_forward_task *task, const sequence_rows *sequence
   whole.max = warp_max(whole.max);
 
   float sums[5] = {0}; // Four of values, and one of weights.
-  const float shift = shift_for(whole.max), unit = score_unit(p);
-  for (int part = strand; part < parts && column < p->value_dim; part += AD_MERGE_STRANDS) {
+  const float shift = shift_for(whole.max), logit_scale = logit_scale_of(p);
+  for (int part = subgroup; part < parts && column < p->value_dim; part += AD_MERGE_SUBGROUPS) {
     const bits64 state = global_load_64(states + part * part_bytes);
     const bits128 four = global_load_128(values + part * part_bytes);
-    const float weight = weight_of(float_of_bits(state.words[0]), shift, unit);
+    const float weight = weight_of(float_of_bits(state.words[0]), shift, logit_scale);
     UNROLL for (int i = 0; i < 4; i++) sums[i] = fmaf(weight, float_of_bits(four.words[i]), sums[i]);
     sums[4] = fmaf(weight, float_of_bits(state.words[1]), sums[4]);
   }
@@ -32,10 +32,10 @@ DEVICE void merge_row(const ad_forward_task *task, const sequence_rows *sequence
   float *shared = (float *)shared_memory() + thread_index();
   UNROLL for (int i = 0; i < 5; i++) shared_store_float(shared + i * AD_MERGE_THREADS, sums[i]);
   block_barrier();
-  if (strand > 0) return;
-  UNROLL for (int other = 1; other < AD_MERGE_STRANDS; other++) {
+  if (subgroup > 0) return;
+  UNROLL for (int other = 1; other < AD_MERGE_SUBGROUPS; other++) {
     UNROLL for (int i = 0; i < 5; i++) sums[i] +=
-        shared_load_float(shared + i * AD_MERGE_THREADS + other * STRAND_THREADS);
+        shared_load_float(shared + i * AD_MERGE_THREADS + other * SUBGROUP_THREADS);
   }
 
   whole.sum = sums[4];
@@ -61,7 +61,7 @@ KERNEL(merge_parts, ad_forward_launch, AD_MERGE_THREADS, 8) {
 
   const short_range rows = rows_of_tile(tile, task->tiling.granule_rows, sequence.queries * p->group);
   NO_UNROLL for (int row = rows.first; row < rows.end; row++) {
-    merge_row(task, &sequence, kv_head, parts, row, slice * AD_MERGE_COLUMNS + thread_index() % STRAND_THREADS * 4);
+    merge_row(task, &sequence, kv_head, parts, row, slice * AD_MERGE_COLUMNS + thread_index() % SUBGROUP_THREADS * 4);
     block_barrier();
   }
 }

@@ -16,7 +16,7 @@ KERNEL(pack_rows, ad_pack_launch, AD_PACK_THREADS, 3) {
 
   if (first_row + block_rows <= load_element_or(task->starts, batch, 0)) return;
   global_matrix from = head_matrix(&task->from, batch, head, 0, task->rows, task->columns);
-  const readable_span span = readable_span_of(&from);
+  const readable_range readable = readable_range_of(&from);
   from.rows = clamp_i64(load_element_or(task->ends, batch, task->rows), 0, min_i64(task->rows, first_row + block_rows));
 
   halves_request requests[THREAD_CHUNKS];
@@ -25,7 +25,7 @@ KERNEL(pack_rows, ad_pack_launch, AD_PACK_THREADS, 3) {
     unsigned row = (unsigned)(thread_index() + i * AD_PACK_THREADS);
     const int column = take_axis(&row, packed_row_chunks(task->columns)) * CHUNK_HALVES;
     rows[i] = first_row + (int)row;
-    requests[i] = request_halves(&from, span, rows[i], column);
+    requests[i] = request_halves(&from, readable, rows[i], column);
   }
   char *to = row_address(&task->to, batch, head, first_row) + thread_index() * CHUNK_BYTES;
   UNROLL for (int i = 0; i < THREAD_CHUNKS; i++) {

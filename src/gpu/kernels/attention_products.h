@@ -15,7 +15,7 @@
 enum { MOST_DOWN = 2, MOST_SCORES = 16, MOST_SUMS = 16 };
 
 DEVICE int fragments_down(ad_attention_shape shape) { return shape.warp_rows / FRAGMENT; }
-DEVICE int scores_across(ad_attention_shape shape) { return shape.step_rows / FRAGMENT; }
+DEVICE int scores_across(ad_attention_shape shape) { return shape.inner_rows / FRAGMENT; }
 DEVICE int sums_across(ad_attention_shape shape) { return shape.slice / FRAGMENT; }
 DEVICE int score_fragments(ad_attention_shape shape) { return fragments_down(shape) * scores_across(shape); }
 DEVICE int sum_fragments(ad_attention_shape shape) { return fragments_down(shape) * sums_across(shape); }
@@ -23,8 +23,8 @@ DEVICE int sum_fragments(ad_attention_shape shape) { return fragments_down(shape
 DEVICE team team_of(ad_attention_shape shape) { return block_team(shape.warps * WARP_LANES); }
 
 /// For a copy in a rare branch.
-DEVICE team pinned_team(team threads) {
-  threads.member = pinned(threads.member) & (threads.size - 1);
+DEVICE team opaque_team(team threads) {
+  threads.member = opaque(threads.member) & (threads.size - 1);
   return threads;
 }
 
@@ -42,7 +42,7 @@ DEVICE shared_tile take_tile(char **next, ad_attention_shape shape, int rows) {
 
 /// The warp's own part of the tile through which FMA takes its weights.
 DEVICE shared_tile take_weights(char **next, ad_attention_shape shape) {
-  const shared_tile all = tile_at(take_bytes(next, weights_bytes(shape)), ANYDIM_F32, shape.step_rows);
+  const shared_tile all = tile_at(take_bytes(next, weights_bytes(shape)), ANYDIM_F32, shape.inner_rows);
   return tile_from_row(all, first_warp_row(shape));
 }
 
@@ -72,12 +72,12 @@ DEVICE bool is_beyond(int column, int columns, int width) {
 
 /// Whether the second half has a copy with no branch too, for dims that fill the width. That pays where a branch guards
 /// few multiplies, and the kernel has registers for it.
-DEVICE bool has_straight_copy(ad_attention_shape shape) {
+DEVICE bool has_branchless_path(ad_attention_shape shape) {
   return FAMILY == AD_NVIDIA && !is_for_decoding(shape) && shape.warp_rows == FRAGMENT && shape.width == 128;
 }
 
 /// Columns `first` up to `end`, both constants, but none beyond the dim.
-DEVICE void dot_columns(ad_attention_shape shape, accumulator scores[], shared_tile own, shared_tile other, int first,
+DEVICE void dot_columns(ad_attention_shape shape, accumulator scores[], shared_tile own, shared_tile inner, int first,
                         int end, int dim) {
   const int down = fragments_down(shape), across = scores_across(shape);
   UNROLL for (int k = first; k < end; k += FRAGMENT) {
@@ -85,20 +85,20 @@ DEVICE void dot_columns(ad_attention_shape shape, accumulator scores[], shared_t
     operand_a a[MOST_DOWN];
     UNROLL for (int m = 0; m < down; m++) a[m] = load_a(own, m * FRAGMENT, k);
     UNROLL for (int n = 0; n < across; n++) {
-      const operand_b b = load_b_transposed(other, n * FRAGMENT, k);
+      const operand_b b = load_b_transposed(inner, n * FRAGMENT, k);
       UNROLL for (int m = 0; m < down; m++) multiply_add(shape.dtype, &scores[m * across + n], a[m], b);
     }
   }
 }
 
-DEVICE void dot_on_tensor_cores(ad_attention_shape shape, accumulator scores[], shared_tile own, shared_tile other,
+DEVICE void dot_on_tensor_cores(ad_attention_shape shape, accumulator scores[], shared_tile own, shared_tile inner,
                                 int dim) {
-  const int width = shape.width, ragged_end = has_straight_copy(shape) ? width - FRAGMENT : width;
-  dot_columns(shape, scores, own, other, 0, width / 2, dim);
-  if (has_straight_copy(shape) && dim > ragged_end) {
-    dot_columns(shape, scores, own, other, width / 2, width, width);
+  const int width = shape.width, ragged_end = has_branchless_path(shape) ? width - FRAGMENT : width;
+  dot_columns(shape, scores, own, inner, 0, width / 2, dim);
+  if (has_branchless_path(shape) && dim > ragged_end) {
+    dot_columns(shape, scores, own, inner, width / 2, width, width);
   } else {
-    dot_columns(shape, scores, own, other, width / 2, ragged_end, dim);
+    dot_columns(shape, scores, own, inner, width / 2, ragged_end, dim);
   }
 }
 
@@ -107,7 +107,7 @@ DEVICE bits128 load_four(shared_tile tile, int first, int lane_part, int k) {
   return shared_load_128(tile_address_from(tile, tile_offset(tile, lane_part, 0), first, k));
 }
 
-DEVICE void dot_by_fma(ad_attention_shape shape, accumulator scores[], shared_tile own, shared_tile other, int dim) {
+DEVICE void dot_by_fma(ad_attention_shape shape, accumulator scores[], shared_tile own, shared_tile inner, int dim) {
   const int down = fragments_down(shape), across = scores_across(shape);
   NO_UNROLL for (int k = 0; k < dim && k < shape.width; k += 4) {
     bits128 a[MOST_DOWN][LANE_ROWS];
@@ -116,7 +116,7 @@ DEVICE void dot_by_fma(ad_attention_shape shape, accumulator scores[], shared_ti
     }
     UNROLL for (int n = 0; n < across; n++) {
       FOR_LANE_COLUMNS (j) {
-        const bits128 b = load_four(other, n * FRAGMENT, lane_column(j), k);
+        const bits128 b = load_four(inner, n * FRAGMENT, lane_column(j), k);
         UNROLL for (int row = 0; row < down * LANE_ROWS; row++) {
           const int m = row / LANE_ROWS, i = row % LANE_ROWS;
           float *sum = &scores[m * across + n].at[i][j];
@@ -129,12 +129,12 @@ DEVICE void dot_by_fma(ad_attention_shape shape, accumulator scores[], shared_ti
 }
 
 /// `own` has the rows of the whole block.
-DEVICE void dot(ad_attention_shape shape, accumulator scores[], shared_tile own, shared_tile other, int dim) {
+DEVICE void dot(ad_attention_shape shape, accumulator scores[], shared_tile own, shared_tile inner, int dim) {
   const shared_tile of_warp = tile_from_row(own, first_warp_row(shape));
   if (shape.dtype == ANYDIM_F32) {
-    dot_by_fma(shape, scores, of_warp, other, dim);
+    dot_by_fma(shape, scores, of_warp, inner, dim);
   } else {
-    dot_on_tensor_cores(shape, scores, of_warp, other, dim);
+    dot_on_tensor_cores(shape, scores, of_warp, inner, dim);
   }
 }
 
@@ -142,15 +142,15 @@ DEVICE void dot(ad_attention_shape shape, accumulator scores[], shared_tile own,
 DEVICE bool is_in_pieces(ad_attention_shape shape, int dim) { return shape.dtype == ANYDIM_F32 && dim > shape.width; }
 
 /// For rows that are not kept in shared memory, perhaps because they are too long: they pass through the two tiles.
-DEVICE void dot_in_pieces(ad_attention_shape shape, accumulator scores[], shared_tile own_tile, shared_tile other_tile,
-                          const global_matrix *own, int own_row, const global_matrix *other, int other_row) {
+DEVICE void dot_in_pieces(ad_attention_shape shape, accumulator scores[], shared_tile own_tile, shared_tile inner_tile,
+                          const global_matrix *own, int own_row, const global_matrix *inner, int inner_row) {
   NO_UNROLL for (int column = 0; column < own->columns; column += shape.width) {
     block_barrier();
     stage_rows(shape, own_tile, own_rows(shape), own, own_row, column);
-    stage_rows(shape, other_tile, shape.step_rows, other, other_row, column);
+    stage_rows(shape, inner_tile, shape.inner_rows, inner, inner_row, column);
     async_commit();
     await_tiles();
-    dot(shape, scores, own_tile, other_tile, (int)own->columns - column);
+    dot(shape, scores, own_tile, inner_tile, (int)own->columns - column);
   }
 }
 
@@ -163,13 +163,13 @@ DEVICE float probability_gain(ad_attention_shape shape) {
 typedef enum { PROBABILITIES, GRADIENTS } weights_kind; ///< From 0 to 1, or of any size.
 
 /// As dot_columns.
-DEVICE void combine_columns(ad_attention_shape shape, accumulator sums[], const operand_a a[], weights_kind kind,
-                            shared_tile other, int first, int end, int columns) {
+DEVICE void accumulate_columns(ad_attention_shape shape, accumulator sums[], const operand_a a[], weights_kind kind,
+                               shared_tile inner, int first, int end, int columns) {
   const int down = fragments_down(shape), deep = scores_across(shape), across = sums_across(shape);
   UNROLL for (int n = first / FRAGMENT; n < end / FRAGMENT; n++) {
     if (is_beyond(n * FRAGMENT, columns, shape.slice)) break;
     UNROLL for (int k = 0; k < deep; k++) {
-      const operand_b b = load_b(other, k * FRAGMENT, n * FRAGMENT);
+      const operand_b b = load_b(inner, k * FRAGMENT, n * FRAGMENT);
       UNROLL for (int m = 0; m < down; m++) {
         if (kind == PROBABILITIES) multiply_add(shape.dtype, &sums[m * across + n], a[m * deep + k], b);
         if (kind == GRADIENTS) multiply_add_tiny(shape.dtype, &sums[m * across + n], a[m * deep + k], b);
@@ -178,8 +178,8 @@ DEVICE void combine_columns(ad_attention_shape shape, accumulator sums[], const 
   }
 }
 
-DEVICE void combine_on_tensor_cores(ad_attention_shape shape, accumulator sums[], const accumulator weights[],
-                                    weights_kind kind, shared_tile other, int columns) {
+DEVICE void accumulate_on_tensor_cores(ad_attention_shape shape, accumulator sums[], const accumulator weights[],
+                                       weights_kind kind, shared_tile inner, int columns) {
   operand_a a[MOST_SCORES];
   UNROLL for (int f = 0; f < score_fragments(shape); f++) {
     accumulator own = weights[f];
@@ -188,20 +188,20 @@ DEVICE void combine_on_tensor_cores(ad_attention_shape shape, accumulator sums[]
     }
     a[f] = operand_of(shape.dtype, &own);
   }
-  const int width = shape.slice, ragged_end = has_straight_copy(shape) ? width - FRAGMENT : width;
-  combine_columns(shape, sums, a, kind, other, 0, width / 2, columns);
-  if (has_straight_copy(shape) && columns > ragged_end) {
-    combine_columns(shape, sums, a, kind, other, width / 2, width, width);
+  const int width = shape.slice, ragged_end = has_branchless_path(shape) ? width - FRAGMENT : width;
+  accumulate_columns(shape, sums, a, kind, inner, 0, width / 2, columns);
+  if (has_branchless_path(shape) && columns > ragged_end) {
+    accumulate_columns(shape, sums, a, kind, inner, width / 2, width, width);
   } else {
-    combine_columns(shape, sums, a, kind, other, width / 2, ragged_end, columns);
+    accumulate_columns(shape, sums, a, kind, inner, width / 2, ragged_end, columns);
   }
 }
 
-DEVICE void combine_by_fma(ad_attention_shape shape, accumulator sums[], shared_tile weights, shared_tile other,
-                           int columns) {
+DEVICE void accumulate_by_fma(ad_attention_shape shape, accumulator sums[], shared_tile weights, shared_tile inner,
+                              int columns) {
   enum { AT_ONCE = 8 }; // The period of the swizzle, so that the addresses are the same each time round.
   const int down = fragments_down(shape), across = sums_across(shape);
-  NO_UNROLL for (int k = 0; k < shape.step_rows; k += AT_ONCE) {
+  NO_UNROLL for (int k = 0; k < shape.inner_rows; k += AT_ONCE) {
     bits128 a[MOST_DOWN * LANE_ROWS][AT_ONCE / 4];
     UNROLL for (int row = 0; row < down * LANE_ROWS; row++) {
       UNROLL for (int e = 0; e < AT_ONCE; e += 4) {
@@ -212,7 +212,7 @@ DEVICE void combine_by_fma(ad_attention_shape shape, accumulator sums[], shared_
       if (n * FRAGMENT >= columns) break;
       UNROLL for (int e = 0; e < AT_ONCE; e++) {
         float b[LANE_COLUMNS];
-        load_lane_columns(b, tile_from_row(other, k), e, n * FRAGMENT);
+        load_lane_columns(b, tile_from_row(inner, k), e, n * FRAGMENT);
         UNROLL for (int row = 0; row < down * LANE_ROWS; row++) {
           float *sum = sums[row / LANE_ROWS * across + n].at[row % LANE_ROWS];
           FOR_LANE_COLUMNS (j) sum[j] = fmaf(float_of_bits(a[row][e / 4].words[e % 4]), b[j], sum[j]);
@@ -223,7 +223,7 @@ DEVICE void combine_by_fma(ad_attention_shape shape, accumulator sums[], shared_
 }
 
 /// Writes `across` fragments of each of `down` rows of them into a tile of the warp's own, which it may then read.
-DEVICE void spread_out(shared_tile tile, const accumulator fragments[], int down, int across) {
+DEVICE void store_fragments(shared_tile tile, const accumulator fragments[], int down, int across) {
   warp_barrier();
   UNROLL for (int f = 0; f < down * across; f++) {
     store_accumulator(tile, f / across * FRAGMENT, f % across * FRAGMENT, &fragments[f]);
@@ -232,13 +232,13 @@ DEVICE void spread_out(shared_tile tile, const accumulator fragments[], int down
 }
 
 /// Computes the slice from `first_column` on, of rows of `dim`. `other` has the piece of those rows with that column.
-DEVICE void combine(ad_attention_shape shape, accumulator sums[], const accumulator weights[], weights_kind kind,
-                    shared_tile scratch, shared_tile other, int first_column, int dim) {
+DEVICE void accumulate(ad_attention_shape shape, accumulator sums[], const accumulator weights[], weights_kind kind,
+                       shared_tile scratch, shared_tile inner, int first_column, int dim) {
   if (shape.dtype == ANYDIM_F32) {
-    spread_out(scratch, weights, fragments_down(shape), scores_across(shape));
-    combine_by_fma(shape, sums, scratch, other, dim - first_column);
+    store_fragments(scratch, weights, fragments_down(shape), scores_across(shape));
+    accumulate_by_fma(shape, sums, scratch, inner, dim - first_column);
   } else {
-    combine_on_tensor_cores(shape, sums, weights, kind, tile_from_column(other, first_column), dim - first_column);
+    accumulate_on_tensor_cores(shape, sums, weights, kind, tile_from_column(inner, first_column), dim - first_column);
   }
 }
 
@@ -248,15 +248,15 @@ DEVICE void store_sums(ad_attention_shape shape, const accumulator sums[], const
                        int column) {
   const int columns = shape.slice < 128 ? shape.slice : 128, across = columns / FRAGMENT;
   const shared_tile all = tile_at(shared_memory(), ANYDIM_F32, columns);
-  const int warp_row = pinned(first_warp_row(shape));
+  const int warp_row = opaque(first_warp_row(shape));
   const shared_tile own = tile_from_row(all, warp_row / fragments_down(shape));
-  const int turns = sum_fragments(shape) / across; // One or two.
-  NO_UNROLL for (int turn = 0; turn < turns; turn++) {
-    if (turn == 0) spread_out(own, sums, 1, across);
-    if (turn == 1) spread_out(own, sums + across, 1, across);
-    const int down = fragments_down(shape) > 1 ? turn : 0;
-    store_tile(matrix, row + warp_row + down * FRAGMENT, column + (turn - down) * columns, own, FRAGMENT,
-               pinned_team(warp_team()));
+  const int iterations = sum_fragments(shape) / across; // One or two.
+  NO_UNROLL for (int iteration = 0; iteration < iterations; iteration++) {
+    if (iteration == 0) store_fragments(own, sums, 1, across);
+    if (iteration == 1) store_fragments(own, sums + across, 1, across);
+    const int down = fragments_down(shape) > 1 ? iteration : 0;
+    store_tile(matrix, row + warp_row + down * FRAGMENT, column + (iteration - down) * columns, own, FRAGMENT,
+               opaque_team(warp_team()));
   }
 }
 

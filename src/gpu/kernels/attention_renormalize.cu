@@ -19,10 +19,11 @@ DEVICE bool has_coarse_lse(const ad_gpu_attention *p, const sequence_rows *seque
 }
 
 /// The sink is a logit, so unlike a score it may not be a whole number of units.
-DEVICE softmax_row with_sink(softmax_row row, float sink, float unit) {
+DEVICE softmax_row with_sink(softmax_row row, float sink, float logit_scale) {
   if (sink == -INFINITY) return row;
-  const float max = fmaxf(row.max, sink / unit);
-  const softmax_row both = {max, fmaf(row.sum, weight_of(row.max, max, unit), expf(fmaf(-max, unit, sink)))};
+  const float max = fmaxf(row.max, sink / logit_scale);
+  const softmax_row both = {max,
+                            fmaf(row.sum, weight_of(row.max, max, logit_scale), expf(fmaf(-max, logit_scale, sink)))};
   return both;
 }
 
@@ -38,8 +39,8 @@ DEVICE void renormalize(const ad_backward_launch *launch, ad_attention_shape sha
 
   char *memory = shared_memory();
   const shared_tile q_tile = take_tile(&memory, shape, own_rows(shape));
-  const shared_tile k_tile = take_tile(&memory, shape, shape.step_rows);
-  char *strips = take_bytes(&memory, strips_bytes(shape));
+  const shared_tile k_tile = take_tile(&memory, shape, shape.inner_rows);
+  char *mask_tiles = take_bytes(&memory, mask_tiles_bytes(shape));
   const query_table table = table_at(memory, own_rows(shape));
   const query_table all = sequence_table(launch, sequence.batch, head, first_entry_of(launch, &found));
   const short_range keys = shorten(band_keys(&found.own.band, own.first, own.end - 1));
@@ -49,24 +50,24 @@ DEVICE void renormalize(const ad_backward_launch *launch, ad_attention_shape sha
 
   softmax_row rows[LANE_ROWS];
   FOR_LANE_ROWS (i) rows[i] = empty_row();
-  NO_UNROLL for (int key = keys.first; key < keys.end; key += shape.step_rows) {
+  NO_UNROLL for (int key = keys.first; key < keys.end; key += shape.inner_rows) {
     accumulator scores[MOST_SCORES], no_values[MOST_SUMS];
     clear_accumulators(scores, score_fragments(shape));
     clear_accumulators(no_values, sum_fragments(shape));
-    dot_in_pieces(shape, scores, q_tile, k_tile, &queries.scored, own.first, &cache.scored, key);
-    const patch at = patch_at(shape, false, table, key, p->mask.dtype != ANYDIM_NO_DTYPE, strips);
+    dot_in_pieces(shape, scores, q_tile, k_tile, &queries.q_or_k, own.first, &cache.q_or_k, key);
+    const warp_tile at = warp_tile_at(shape, false, table, key, p->mask.dtype != ANYDIM_NO_DTYPE, mask_tiles);
     find_logits(p, &at, scores, NULL);
     remove_keys(p, &at, scores);
-    advance_softmax(shape, rows, scores, no_values, score_unit(p));
+    advance_softmax(shape, rows, scores, no_values, logit_scale_of(p));
   }
 
   await_tiles();
   FOR_LANE_ROWS (i) {
     const int query = own.first + first_warp_row(shape) + lane_row(i);
     rows[i].sum = row_sum(rows[i].sum);
-    const softmax_row whole = with_sink(rows[i], sink_of(p, head), score_unit(p));
+    const softmax_row whole = with_sink(rows[i], sink_of(p, head), logit_scale_of(p));
     const float log_sum = logf(whole.sum), lse = lse_of(p, &sequence, head, query);
-    if (lane_column(0) == 0 && lse_is_coarse(lse) && lse_agrees(lse, fmaf(whole.max, score_unit(p), log_sum)))
+    if (lane_column(0) == 0 && lse_is_coarse(lse) && lse_agrees(lse, fmaf(whole.max, logit_scale_of(p), log_sum)))
       global_store_64(field_address(all, FIELD_SOFTMAX, query), softmax_field(whole.max, log_sum));
   }
 }

@@ -7,10 +7,10 @@
 
 /// Whether some query of the block misses some key by its position. Neither end of a query's keys ever falls from one
 /// query to the next. What is computed for a query beyond the last does not matter.
-DEVICE bool has_edge(const patch *at) {
+DEVICE bool crosses_band_edge(const warp_tile *at) {
   const int latest_first = (int)shared_load_32(field_address(at->table, FIELD_KEYS, at->table.queries - 1));
   const int earliest_end = (int)shared_load_32(field_address(at->table, FIELD_KEYS, 0) + SECOND_WORD);
-  const int keys = at->owns_keys ? own_rows(at->shape) : at->shape.step_rows;
+  const int keys = at->owns_keys ? own_rows(at->shape) : at->shape.inner_rows;
   return at->first_key < latest_first || at->first_key + keys > earliest_end;
 }
 
@@ -36,7 +36,7 @@ DEVICE void apply_softcap(const ad_gpu_attention *p, ad_attention_shape shape, a
 }
 
 /// A query's distance to the lane's first key is found in integers. The lane's other keys are constants away from that.
-DEVICE void apply_alibi(const patch *at, accumulator scores[]) {
+DEVICE void apply_alibi(const warp_tile *at, accumulator scores[]) {
   const int first_key = key_at(at, 0, 0, 0);
   FOR_SCORES (at->shape, f, i, j) {
     const int64_t position = (int64_t)join_words(shared_load_64(field_of(at, FIELD_POSITION, f, i, j)));
@@ -47,7 +47,7 @@ DEVICE void apply_alibi(const patch *at, accumulator scores[]) {
 }
 
 /// Applies the scale, the softcap and ALiBi, where the logits are needed. `gradients` are as for apply_softcap.
-DEVICE void find_logits(const ad_gpu_attention *p, const patch *at, accumulator scores[], accumulator gradients[]) {
+DEVICE void find_logits(const ad_gpu_attention *p, const warp_tile *at, accumulator scores[], accumulator gradients[]) {
   if (!p->needs_logits) return;
   const float scale = p->scale;
   FOR_SCORES (at->shape, f, i, j) scores[f].at[i][j] *= scale;
@@ -56,9 +56,9 @@ DEVICE void find_logits(const ad_gpu_attention *p, const patch *at, accumulator 
 }
 
 /// Applies the mask and the band. A removed key's score is replaced, not added to, so that a NaN in it has no effect.
-DEVICE void remove_keys(const ad_gpu_attention *p, const patch *at, accumulator scores[]) {
+DEVICE void remove_keys(const ad_gpu_attention *p, const warp_tile *at, accumulator scores[]) {
   if (at->is_masked) apply_mask(&p->mask, at, scores);
-  if (!has_edge(at)) return;
+  if (!crosses_band_edge(at)) return;
   FOR_SCORES (at->shape, f, i, j) scores[f].at[i][j] = is_in_band(at, f, i, j) ? scores[f].at[i][j] : -INFINITY;
 }
 
@@ -70,7 +70,7 @@ typedef struct {
 DEVICE int bit_of_score(int f, int i, int j) { return (f * LANE_ROWS + i) * LANE_COLUMNS + j; }
 
 /// The weights that dropout keeps, if there is any.
-DEVICE score_bits find_kept(const ad_gpu_attention *p, const patch *at) {
+DEVICE score_bits find_kept(const ad_gpu_attention *p, const warp_tile *at) {
   score_bits kept = {0, 0};
   if (!p->dropout_threshold) return kept;
   NO_UNROLL for (int f = 0; f < score_fragments(at->shape); f++) {

@@ -8,7 +8,7 @@
 /// sink, and its keys no query, so the kernels give them zeros without a case of their own.
 typedef struct {
   ad_sequence own;
-  int slot, batch;
+  int segment, batch;
   bool is_gap;
 } found_sequence;
 
@@ -34,36 +34,37 @@ DEVICE ad_range rows_of_gap(const ad_gpu_attention *p, ad_i32_vector offsets, in
   return gap;
 }
 
-DEVICE found_sequence sequence_in_slot(const ad_gpu_attention *p, int slot) {
+DEVICE found_sequence sequence_in_segment(const ad_gpu_attention *p, int segment) {
   const ad_sequences *all = &p->sequences;
-  if (slot > 0 && slot <= p->batch) {
-    const found_sequence sequence = {read_sequence(all, slot - 1), slot, slot - 1, false};
+  if (segment > 0 && segment <= p->batch) {
+    const found_sequence sequence = {read_sequence(all, segment - 1), segment, segment - 1, false};
     return sequence;
   }
-  const ad_range queries = rows_of_gap(p, all->q_offsets, all->whole.queries, slot == 0);
-  const ad_range keys = rows_of_gap(p, all->kv_offsets, all->whole.keys, slot == 0);
+  const ad_range queries = rows_of_gap(p, all->q_offsets, all->whole.queries, segment == 0);
+  const ad_range keys = rows_of_gap(p, all->kv_offsets, all->whole.keys, segment == 0);
   const found_sequence gap = {
-      {{range_size(queries), 0, 0, 0}, queries.first, keys.first, 0, range_size(keys), 0}, slot, 0, true};
+      {{range_size(queries), 0, 0, 0}, queries.first, keys.first, 0, range_size(keys), 0}, segment, 0, true};
   return gap;
 }
 
-DEVICE int first_tile_of(const ad_tiling *tiling, int slot, int first_row) {
-  return (int)((unsigned)first_row / (unsigned)tiling->granule_rows) + slot * tiling->spare_tiles;
+DEVICE int first_tile_of(const ad_tiling *tiling, int segment, int first_row) {
+  return (int)((unsigned)first_row / (unsigned)tiling->granule_rows) + segment * tiling->spare_tiles;
 }
 
 /// Each of the `rows` that `offsets` count is `fold` of the tiles' rows.
-DEVICE int first_tile_in_slot(ad_i32_vector offsets, int rows, const ad_tiling *tiling, int fold, int slot) {
-  return slot > 0 ? first_tile_of(tiling, slot, (int)clamp_i64(load_element_or(offsets, slot - 1, 0), 0, rows) * fold)
-                  : 0;
+DEVICE int first_tile_in_segment(ad_i32_vector offsets, int rows, const ad_tiling *tiling, int fold, int segment) {
+  return segment > 0
+             ? first_tile_of(tiling, segment, (int)clamp_i64(load_element_or(offsets, segment - 1, 0), 0, rows) * fold)
+             : 0;
 }
 
 /// The last slot that starts at or before `tile`. If wrong offsets fall, it is some slot that does.
-DEVICE int find_slot(const ad_gpu_attention *p, ad_i32_vector offsets, int rows, const ad_tiling *tiling, int fold,
-                     int tile) {
+DEVICE int find_segment(const ad_gpu_attention *p, ad_i32_vector offsets, int rows, const ad_tiling *tiling, int fold,
+                        int tile) {
   int low = 0, high = p->batch + 1;
   NO_UNROLL while (low < high) {
     const int middle = (low + high + 1) / 2;
-    const bool is_before = first_tile_in_slot(offsets, rows, tiling, fold, middle) <= tile;
+    const bool is_before = first_tile_in_segment(offsets, rows, tiling, fold, middle) <= tile;
     low = is_before ? middle : low;
     high = is_before ? high : middle - 1;
   }
@@ -72,12 +73,12 @@ DEVICE int find_slot(const ad_gpu_attention *p, ad_i32_vector offsets, int rows,
 
 DEVICE found_sequence find_sequence(const ad_gpu_attention *p, ad_i32_vector offsets, int rows, const ad_tiling *tiling,
                                     int fold, int batch, int *tile) {
-  int slot = batch + 1;
+  int segment = batch + 1;
   if (offsets.data) {
-    slot = find_slot(p, offsets, rows, tiling, fold, *tile);
-    *tile -= first_tile_in_slot(offsets, rows, tiling, fold, slot);
+    segment = find_segment(p, offsets, rows, tiling, fold, *tile);
+    *tile -= first_tile_in_segment(offsets, rows, tiling, fold, segment);
   }
-  return sequence_in_slot(p, slot);
+  return sequence_in_segment(p, segment);
 }
 
 /// The sequence that has this tile of this batch of q, in which a query is `fold` rows. `tile` then counts within the
@@ -143,49 +144,49 @@ typedef struct {
   sequence_rows sequence;
   int kv_head;
   int first_head, heads; ///< The query heads of one step.
-  int laps;              ///< Through the others, each for the next query head.
+  int passes;            ///< Through the others, each for the next query head.
   short_range rows;      ///< Of the result, which it stores.
   int first_column;
-  short_range own, others; ///< The queries or keys of those rows, and the keys or queries that meet any of them.
-  int parts;               ///< Forward, of the sequence's keys.
+  short_range own, inner; ///< The queries or keys of those rows, and the keys or queries that meet any of them.
+  int parts;              ///< Forward, of the sequence's keys.
   /// Backward, the sequence's row 0 in the two tensors that it steps through, and in its table, for the first lap.
-  char *scored, *weighted, *table;
-} block_place;
+  char *q_or_k, *do_or_v, *table;
+} block_info;
 
-DEVICE block_place empty_place(void) {
-  const block_place place = {{0, 0, 0, 0, 0, 0}, 0, 0, 1, 1, {0, 0}, 0, {0, 0}, {0, 0}, 1, NULL, NULL, NULL};
-  return place;
+DEVICE block_info empty_block_info(void) {
+  const block_info info = {{0, 0, 0, 0, 0, 0}, 0, 0, 1, 1, {0, 0}, 0, {0, 0}, {0, 0}, 1, NULL, NULL, NULL};
+  return info;
 }
 
-enum { PLACE_WORDS = sizeof(block_place) / sizeof(uint32_t) };
+enum { BLOCK_INFO_WORDS = sizeof(block_info) / sizeof(uint32_t) };
 
-DEVICE void store_place(char *to, const block_place *place) {
-  uint32_t words[AD_PLACE_BYTES / sizeof(uint32_t)];
-  __builtin_memcpy(words, place, sizeof *place);
-  UNROLL for (int i = 0; i < PLACE_WORDS; i++) shared_store_32(to + 4 * i, words[i]);
+DEVICE void store_block_info(char *to, const block_info *info) {
+  uint32_t words[AD_BLOCK_INFO_BYTES / sizeof(uint32_t)];
+  __builtin_memcpy(words, info, sizeof *info);
+  UNROLL for (int i = 0; i < BLOCK_INFO_WORDS; i++) shared_store_32(to + 4 * i, words[i]);
 }
 
 /// Every thread of the block calls this.
-DEVICE void remember_place(char *to, const block_place *place) {
-  if (thread_index() == 0) store_place(to, place);
+DEVICE void share_block_info(char *to, const block_info *info) {
+  if (thread_index() == 0) store_block_info(to, info);
   block_barrier();
 }
 
 /// Only the words that are used are loaded.
-DEVICE block_place recall_place(const char *from) {
-  int words[PLACE_WORDS];
-  UNROLL for (int i = 0; i < PLACE_WORDS; i++) words[i] = same_in_warp((int)shared_load_32(from + 4 * i));
-  block_place place;
-  __builtin_memcpy(&place, words, sizeof place);
-  return place;
+DEVICE block_info load_block_info(const char *from) {
+  int words[BLOCK_INFO_WORDS];
+  UNROLL for (int i = 0; i < BLOCK_INFO_WORDS; i++) words[i] = same_in_warp((int)shared_load_32(from + 4 * i));
+  block_info info;
+  __builtin_memcpy(&info, words, sizeof info);
+  return info;
 }
 
 /// K or V up to a sequence's key `end`, in pages or not. Its rows count from before the sequence's `first_key`.
-DEVICE global_matrix cache_matrix(const ad_gpu_attention *p, const block_place *place, int end, bool of_values) {
+DEVICE global_matrix cache_matrix(const ad_gpu_attention *p, const block_info *info, int end, bool of_values) {
   const ad_gpu_view *view = of_values ? &p->v : &p->k;
-  const int batch = place->sequence.batch;
-  global_matrix matrix = head_matrix(view, p->block_table.data ? 0 : batch, place->kv_head, 0,
-                                     place->sequence.first_key + end, of_values ? p->value_dim : p->dim);
+  const int batch = info->sequence.batch;
+  global_matrix matrix = head_matrix(view, p->block_table.data ? 0 : batch, info->kv_head, 0,
+                                     info->sequence.first_key + end, of_values ? p->value_dim : p->dim);
   if (!p->block_table.data) return matrix;
   const page_list pages = {entry_address(&p->block_table, batch, 0), p->block_table.stride_bytes[1], p->last_page};
   matrix.pages = pages;

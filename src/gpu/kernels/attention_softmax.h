@@ -19,14 +19,16 @@ DEVICE float shift_for(float max) { return fmaxf(max, -0x1.fffffep127f); }
 
 /// The subtraction comes first. Fused with the multiply, it would leave the largest weight far from 1 when scores are
 /// huge, and an additive mask's lowest value would overflow.
-DEVICE float weight_of(float score, float shift, float unit) { return fast_exp2((score - shift) * (unit * LOG2_E)); }
+DEVICE float weight_of(float score, float shift, float logit_scale) {
+  return fast_exp2((score - shift) * (logit_scale * LOG2_E));
+}
 
 /// Prepares weight = exp2(score * rate + bias). A shift that cannot be a bias is taken from the row's scores.
 DEVICE void find_biases(ad_attention_shape shape, float biases[], const float shifts[], accumulator scores[],
-                        float rate) {
+                        float scale_log2) {
   float largest = 0, taken[MOST_DOWN * LANE_ROWS];
   UNROLL for (int r = 0; r < fragments_down(shape) * LANE_ROWS; r++) {
-    biases[r] = -shifts[r] * rate;
+    biases[r] = -shifts[r] * scale_log2;
     largest = r == 0 ? biases[r] : fmaxf(fabsf(largest), fabsf(biases[r]));
   }
   if (can_fuse_shift(shape.dtype, largest)) return;
@@ -41,7 +43,7 @@ DEVICE void find_biases(ad_attention_shape shape, float biases[], const float sh
 /// unless they are NULL. `rows` has the lane's rows, each with only the lane's share of its sum: the lanes need not add
 /// those up until the end.
 DEVICE void weigh_scores(ad_attention_shape shape, softmax_row rows[], accumulator scores[], accumulator sums[],
-                         float unit, float decays[]) {
+                         float logit_scale, float corrections[]) {
   float shifts[MOST_DOWN * LANE_ROWS], biases[MOST_DOWN * LANE_ROWS];
   UNROLL for (int r = 0; r < fragments_down(shape) * LANE_ROWS; r++) {
     const accumulator *own_scores = &scores[r / LANE_ROWS * scores_across(shape)];
@@ -51,30 +53,31 @@ DEVICE void weigh_scores(ad_attention_shape shape, softmax_row rows[], accumulat
     }
     max = row_max(max);
     shifts[r] = shift_for(max);
-    decays[r] = weight_of(rows[r].max, shifts[r], unit);
+    corrections[r] = weight_of(rows[r].max, shifts[r], logit_scale);
     rows[r].max = max;
   }
 
-  const float rate = unit * LOG2_E;
-  find_biases(shape, biases, shifts, scores, rate);
+  const float scale_log2 = logit_scale * LOG2_E;
+  find_biases(shape, biases, shifts, scores, scale_log2);
   UNROLL for (int r = 0; r < fragments_down(shape) * LANE_ROWS; r++) {
     const int m = r / LANE_ROWS, i = r % LANE_ROWS;
     accumulator *own_scores = &scores[m * scores_across(shape)];
     float sum = -0.0f; // Which adds nothing to any number, and so takes no instruction.
     UNROLL for (int n = 0; n < scores_across(shape); n++) {
-      FOR_LANE_COLUMNS (j) sum += own_scores[n].at[i][j] = fast_exp2(fmaf(own_scores[n].at[i][j], rate, biases[r]));
+      FOR_LANE_COLUMNS (j)
+        sum += own_scores[n].at[i][j] = fast_exp2(fmaf(own_scores[n].at[i][j], scale_log2, biases[r]));
     }
     UNROLL for (int n = 0; n < (sums ? sums_across(shape) : 0); n++) {
-      FOR_LANE_COLUMNS (j) sums[m * sums_across(shape) + n].at[i][j] *= decays[r];
+      FOR_LANE_COLUMNS (j) sums[m * sums_across(shape) + n].at[i][j] *= corrections[r];
     }
-    rows[r].sum = fmaf(rows[r].sum, decays[r], sum);
+    rows[r].sum = fmaf(rows[r].sum, corrections[r], sum);
   }
 }
 
 DEVICE void advance_softmax(ad_attention_shape shape, softmax_row rows[], accumulator scores[], accumulator sums[],
-                            float unit) {
-  float decays[MOST_DOWN * LANE_ROWS];
-  weigh_scores(shape, rows, scores, sums, unit, decays);
+                            float logit_scale) {
+  float corrections[MOST_DOWN * LANE_ROWS];
+  weigh_scores(shape, rows, scores, sums, logit_scale, corrections);
 }
 
 /// Where every forward kernel ends. Returns what the row's values are multiplied by, through `finish_value`, and one of
@@ -84,18 +87,18 @@ DEVICE float finish_row(const ad_gpu_attention *p, const sequence_rows *sequence
   unsigned query = (unsigned)row;
   const int head = kv_head * p->group + take_axis(&query, p->group);
   const float sink = sequence->is_gap ? -INFINITY : sink_of(p, head);
-  float largest = whole.max, unit = score_unit(p), sum = whole.sum, decay = 1;
+  float largest = whole.max, logit_scale = logit_scale_of(p), sum = whole.sum, correction = 1;
   if (sink != -INFINITY) {
-    const float lead = fmaf(largest, unit, -sink), lesser_weight = fast_exp2(-fabsf(lead) * LOG2_E);
+    const float lead = fmaf(largest, logit_scale, -sink), lesser_weight = fast_exp2(-fabsf(lead) * LOG2_E);
     const bool sink_leads = lead < 0;
-    decay = sink_leads ? lesser_weight : 1;
-    sum = fmaf(sum, decay, sink_leads ? 1 : lesser_weight);
+    correction = sink_leads ? lesser_weight : 1;
+    sum = fmaf(sum, correction, sink_leads ? 1 : lesser_weight);
     largest = sink_leads ? sink : largest;
-    unit = sink_leads ? 1 : unit;
+    logit_scale = sink_leads ? 1 : logit_scale;
   }
   if (writes_lse && p->lse.dtype != ANYDIM_NO_DTYPE)
-    global_store_float(lse_address(p, sequence, head, (int)query), fmaf(largest, unit, logf(sum)));
-  return whole.sum == 0 ? 0 : p->dropout_scale * decay / sum;
+    global_store_float(lse_address(p, sequence, head, (int)query), fmaf(largest, logit_scale, logf(sum)));
+  return whole.sum == 0 ? 0 : p->dropout_scale * correction / sum;
 }
 
 /// A row with no key is 0, whatever the values that it passed over hold.

@@ -76,7 +76,7 @@ DEVICE void describe_query(bits64 fields[], const ad_gpu_attention *p, const fou
 /// sequence starts in those.
 DEVICE int first_entry_of(const ad_backward_launch *launch, const found_sequence *found) {
   if (!launch->problem.sequences.q_offsets.data) return 0;
-  return first_tile_of(&launch->table_tiling, found->slot, (int)found->own.first_query) * AD_DESCRIBE_ROWS;
+  return first_tile_of(&launch->table_tiling, found->segment, (int)found->own.first_query) * AD_DESCRIBE_ROWS;
 }
 
 /// One of them, from an entry on.
@@ -88,14 +88,14 @@ DEVICE query_table sequence_table(const ad_backward_launch *launch, int batch, i
 }
 
 /// A table has no more queries than a block has threads.
-enum { TABLE_TURNS = AD_QUERY_FIELDS * AD_QUERY_FIELD_BYTES / CHUNK_BYTES };
+enum { TABLE_THREAD_CHUNKS = AD_QUERY_FIELDS * AD_QUERY_FIELD_BYTES / CHUNK_BYTES };
 
 /// A copy of a part of such a table, in the manner of transfer.h.
 typedef struct {
   query_table to;
   const char *from;
   team threads;
-  bits128 held[TABLE_TURNS];
+  bits128 held[TABLE_THREAD_CHUNKS];
 } table_transfer;
 
 DEVICE table_transfer table_transfer_of(query_table to, query_table from, int first_query, team threads) {
@@ -103,26 +103,26 @@ DEVICE table_transfer table_transfer_of(query_table to, query_table from, int fi
   return planned;
 }
 
-DEVICE bool has_turn(const table_transfer *t, int turn) {
-  const int chunks_left = table_bytes(t->to.queries) / CHUNK_BYTES - turn * t->threads.size;
+DEVICE bool has_chunk(const table_transfer *t, int i) {
+  const int chunks_left = table_bytes(t->to.queries) / CHUNK_BYTES - i * t->threads.size;
   return chunks_left >= t->threads.size || (chunks_left > 0 && t->threads.member < chunks_left);
 }
 
 DEVICE void start_table(table_transfer *t) {
   char *to = t->to.base + t->threads.member * CHUNK_BYTES;
   const char *from = t->from + wide(t->threads.member * CHUNK_BYTES);
-  UNROLL for (int turn = 0; turn < TABLE_TURNS; turn++) {
-    const int byte = turn * t->threads.size * CHUNK_BYTES;
-    if (has_turn(t, turn) && HAS_ASYNC_COPIES) async_copy_128(to + byte, from + byte, CHUNK_BYTES);
-    if (has_turn(t, turn) && !HAS_ASYNC_COPIES) t->held[turn] = global_load_128(from + byte);
+  UNROLL for (int i = 0; i < TABLE_THREAD_CHUNKS; i++) {
+    const int byte = i * t->threads.size * CHUNK_BYTES;
+    if (has_chunk(t, i) && HAS_ASYNC_COPIES) async_copy_128(to + byte, from + byte, CHUNK_BYTES);
+    if (has_chunk(t, i) && !HAS_ASYNC_COPIES) t->held[i] = global_load_128(from + byte);
   }
 }
 
 DEVICE void finish_table(const table_transfer *t) {
-  UNROLL for (int turn = 0; turn < TABLE_TURNS; turn++) {
+  UNROLL for (int i = 0; i < TABLE_THREAD_CHUNKS; i++) {
     // NOLINTNEXTLINE(clang-analyzer-deadcode.DeadStores): only a card without asynchronous copies reads it.
-    const int byte = (turn * t->threads.size + t->threads.member) * CHUNK_BYTES;
-    if (has_turn(t, turn) && !HAS_ASYNC_COPIES) shared_store_128(t->to.base + byte, t->held[turn]);
+    const int byte = (i * t->threads.size + t->threads.member) * CHUNK_BYTES;
+    if (has_chunk(t, i) && !HAS_ASYNC_COPIES) shared_store_128(t->to.base + byte, t->held[i]);
   }
 }
 

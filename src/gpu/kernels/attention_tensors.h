@@ -7,9 +7,9 @@
 
 /// Takes the fastest of the axes that are left in a block's index.
 DEVICE int take_axis(unsigned *index, int size) {
-  const unsigned place = *index % (unsigned)size;
+  const unsigned coord = *index % (unsigned)size;
   *index /= (unsigned)size;
-  return (int)place;
+  return (int)coord;
 }
 
 DEVICE int tiles_over(int count, int tile) { return (int)((unsigned)(count + tile - 1) / (unsigned)tile); }
@@ -20,7 +20,7 @@ DEVICE int64_t wide(int index) {
   return (unsigned)index;
 }
 
-DEVICE float pinned_float(float x) { return float_of_bits((uint32_t)pinned((int)bits_of_float(x))); }
+DEVICE float opaque_float(float x) { return float_of_bits((uint32_t)opaque((int)bits_of_float(x))); }
 
 DEVICE int64_t row_offset(const ad_gpu_view *view, int batch, int head, int row) {
   const int64_t *strides = view->stride_bytes;

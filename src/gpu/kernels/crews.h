@@ -2,7 +2,7 @@
 #ifndef AD_GPU_KERNELS_CREWS_H
 #define AD_GPU_KERNELS_CREWS_H
 
-#include "gpu/kernels/quads.h"
+#include "gpu/kernels/vecs.h"
 #include "gpu/rows.h"
 #include "gpu/tile/tile.h"
 
@@ -26,28 +26,28 @@ DEVICE crew_member join_crew(const ad_gpu_crews *crews, int64_t block) {
 /// The columns that a thread holds in one load of its row.
 typedef struct {
   int64_t first;
-  int step, quad_step;
-  int counts[ROW_QUADS];
+  int stride, vec_stride;
+  int counts[ROW_VECS];
 } holding;
 
 DEVICE holding hold(crew_member self, int64_t load) {
   const ad_gpu_crews *crews = self.crews;
   const int64_t start = load * crews->crew_size * ROW_THREAD_ELEMENTS;
-  holding held = {start + (crews->interleaved ? self.member : self.member * QUAD),
+  holding held = {start + (crews->interleaved ? self.member : self.member * VEC_SIZE),
                   crews->interleaved ? crews->crew_size : 1,
-                  crews->crew_size * QUAD,
+                  crews->crew_size * VEC_SIZE,
                   {0}};
   const int left = self.row < crews->shape.rows ? (int)clamp_i64(crews->shape.columns - held.first, 0, 1 << 20) : 0;
-  FOR_HELD(i) held.counts[i / QUAD] += i / QUAD * held.quad_step + i % QUAD * held.step < left;
+  FOR_HELD(i) held.counts[i / VEC_SIZE] += i / VEC_SIZE * held.vec_stride + i % VEC_SIZE * held.stride < left;
   return held;
 }
 
-DEVICE bool is_held(const holding *held, int i) { return i % QUAD < held->counts[i / QUAD]; }
+DEVICE bool is_held(const holding *held, int i) { return i % VEC_SIZE < held->counts[i / VEC_SIZE]; }
 
-DEVICE quad_addresses locate_held(const holding *held, const ad_gpu_operand *operand, char *row) {
-  quad_addresses at = {operand->dtype, held->step * operand->column_bytes, {0}, {0}};
-  UNROLL for (int q = 0; q < ROW_QUADS; q++) {
-    at.first[q] = row + (held->first + q * held->quad_step) * operand->column_bytes;
+DEVICE vec_addresses locate_held(const holding *held, const ad_gpu_operand *operand, char *row) {
+  vec_addresses at = {operand->dtype, held->stride * operand->column_bytes, {0}, {0}};
+  UNROLL for (int q = 0; q < ROW_VECS; q++) {
+    at.first[q] = row + (held->first + q * held->vec_stride) * operand->column_bytes;
     at.counts[q] = held->counts[q];
   }
   return at;
@@ -55,14 +55,14 @@ DEVICE quad_addresses locate_held(const holding *held, const ad_gpu_operand *ope
 
 /// `row` is the address of a row of the operand. Elements that are not held are 0.
 DEVICE void load_held(const holding *held, const ad_gpu_operand *operand, char *row, float x[ROW_THREAD_ELEMENTS]) {
-  const quad_addresses at = locate_held(held, operand, row);
-  load_quads(&at, ROW_QUADS, x);
+  const vec_addresses at = locate_held(held, operand, row);
+  load_vecs(&at, ROW_VECS, x);
 }
 
 DEVICE void store_held(const holding *held, const ad_gpu_operand *operand, char *row,
                        const float x[ROW_THREAD_ELEMENTS]) {
-  const quad_addresses at = locate_held(held, operand, row);
-  store_quads(&at, ROW_QUADS, x);
+  const vec_addresses at = locate_held(held, operand, row);
+  store_vecs(&at, ROW_VECS, x);
 }
 
 DEVICE char *own_row(crew_member self, const ad_gpu_operand *operand) {
@@ -70,8 +70,8 @@ DEVICE char *own_row(crew_member self, const ad_gpu_operand *operand) {
 }
 
 DEVICE float sum_held(const float x[ROW_THREAD_ELEMENTS]) {
-  float sums[QUAD] = {0};
-  FOR_HELD(i) sums[i % QUAD] += x[i];
+  float sums[VEC_SIZE] = {0};
+  FOR_HELD(i) sums[i % VEC_SIZE] += x[i];
   return (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
 
@@ -82,19 +82,19 @@ DEVICE float combine(combining by, float a, float b) { return by == BY_SUM ? a +
 /// Combines each of up to 4 values over the crew, in a fixed order, and gives every member the same bits. All of the
 /// block must call it.
 DEVICE void combine_over_crew(crew_member self, combining by, float values[], int count) {
-  const int spacing = self.crews->spacing, span = spacing * self.crews->crew_size;
-  NO_UNROLL for (int step = spacing; step < span && step < WARP_LANES; step *= 2) {
-    UNROLL for (int i = 0; i < count; i++) values[i] = combine(by, values[i], warp_shuffle_xor(values[i], step));
+  const int spacing = self.crews->spacing, extent = spacing * self.crews->crew_size;
+  NO_UNROLL for (int distance = spacing; distance < extent && distance < WARP_LANES; distance *= 2) {
+    UNROLL for (int i = 0; i < count; i++) values[i] = combine(by, values[i], warp_shuffle_xor(values[i], distance));
   }
-  const int step = spacing > WARP_LANES ? spacing : WARP_LANES;
-  if (span <= step) return;
+  const int distance = spacing > WARP_LANES ? spacing : WARP_LANES;
+  if (extent <= distance) return;
   float *shared = (float *)shared_memory();
   UNROLL for (int i = 0; i < count; i++) shared_store_float(shared + i * ROW_THREADS + thread_index(), values[i]);
   block_barrier();
-  const int first = thread_index() & ~(span - step);
+  const int first = thread_index() & ~(extent - distance);
   UNROLL for (int i = 0; i < count; i++) {
     values[i] = shared_load_float(shared + i * ROW_THREADS + first);
-    for (int other = first + step; other < first + span; other += step)
+    for (int other = first + distance; other < first + extent; other += distance)
       values[i] = combine(by, values[i], shared_load_float(shared + i * ROW_THREADS + other));
   }
   block_barrier();

@@ -10,24 +10,24 @@
 /// is much code: call it from one place in a kernel.
 DEVICE void apply_epilogue(const ad_gpu_formula *formula, shared_tile tile, int rows, int64_t row, int64_t column,
                            team threads) {
-  const int row_quads = tile.columns / QUAD;
-  NO_UNROLL for (int first = threads.member; first < rows * row_quads; first += REGION_QUADS * threads.size) {
-    own_quads own;
-    char *in_tile[REGION_QUADS];
+  const int row_vecs = tile.columns / VEC_SIZE;
+  NO_UNROLL for (int first = threads.member; first < rows * row_vecs; first += REGION_VECS * threads.size) {
+    own_vecs own;
+    char *in_tile[REGION_VECS];
     float product[OWN_ELEMENTS], x[OWN_ELEMENTS];
-    own.step = 1;
-    UNROLL for (int q = 0; q < REGION_QUADS; q++) {
+    own.stride = 1;
+    UNROLL for (int q = 0; q < REGION_VECS; q++) {
       // A thread that has no second quad takes its first twice.
-      const unsigned quad = (unsigned)(first + q * threads.size < rows * row_quads ? first + q * threads.size : first);
-      const int r = (int)(quad / (unsigned)row_quads), c = (int)(quad % (unsigned)row_quads) * QUAD;
-      own.places[q] = place_quad(&formula->shape, row + r, column + c, 1);
+      const unsigned vec = (unsigned)(first + q * threads.size < rows * row_vecs ? first + q * threads.size : first);
+      const int r = (int)(vec / (unsigned)row_vecs), c = (int)(vec % (unsigned)row_vecs) * VEC_SIZE;
+      own.coords[q] = vec_at(&formula->shape, row + r, column + c, 1);
       in_tile[q] = tile_address(tile, r, c);
       const bits128 bits = shared_load_128(in_tile[q]);
-      UNROLL for (int k = 0; k < QUAD; k++) product[q * QUAD + k] = float_of_bits(bits.words[k]);
+      UNROLL for (int k = 0; k < VEC_SIZE; k++) product[q * VEC_SIZE + k] = float_of_bits(bits.words[k]);
     }
     const region_inputs inputs = {formula, &own, product};
     interpret(&formula->program, &inputs, x);
-    UNROLL for (int q = 0; q < REGION_QUADS; q++) shared_store_128(in_tile[q], quad_bits(x + q * QUAD));
+    UNROLL for (int q = 0; q < REGION_VECS; q++) shared_store_128(in_tile[q], vec_bits(x + q * VEC_SIZE));
   }
 }
 

@@ -20,10 +20,10 @@ KERNEL(gemm_align, ad_align_launch, AD_ALIGN_THREADS, 3) {
   const int64_t row_bytes = aligned_row_bytes(task->from.dtype, task->columns), bytes = task->rows * row_bytes;
   const unsigned index = (unsigned)block_index() - task->first_block;
   // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): an empty matrix gets no block.
-  const unsigned runs = (unsigned)divide_up(bytes, AD_ALIGN_BLOCK_BYTES), batch = index / runs;
+  const unsigned matrix_blocks = (unsigned)divide_up(bytes, AD_ALIGN_BLOCK_BYTES), batch = index / matrix_blocks;
   const global_matrix from = matrix_of_batch(&task->from, &task->batches, batch, task->rows, task->columns);
-  const readable_span span = readable_span_of(&from);
-  const int64_t first = (int64_t)(index % runs) * AD_ALIGN_BLOCK_BYTES + thread_index() * CHUNK_BYTES;
+  const readable_range readable = readable_range_of(&from);
+  const int64_t first = (int64_t)(index % matrix_blocks) * AD_ALIGN_BLOCK_BYTES + thread_index() * CHUNK_BYTES;
 
   // Every load is issued before any is waited for.
   halves_request requests[THREAD_CHUNKS] = {{0}};
@@ -35,7 +35,7 @@ KERNEL(gemm_align, ad_align_launch, AD_ALIGN_THREADS, 3) {
     if (from.dtype == ANYDIM_F32) {
       floats[i] = gather_floats(&from, row, column_bytes / 4);
     } else {
-      requests[i] = request_halves(&from, span, row, column_bytes / 2);
+      requests[i] = request_halves(&from, readable, row, column_bytes / 2);
     }
   }
   UNROLL for (int i = 0; i < THREAD_CHUNKS; i++) {

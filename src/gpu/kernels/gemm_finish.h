@@ -9,54 +9,55 @@ typedef struct {
   const ad_gemm_task *task;
   unsigned batch, part;
   int64_t row, column;
-} gemm_place;
+} tile_coord;
 
 /// A task's tiles count [batch, part, tile]. Tiles go down a band of rows and then across it, so that the blocks which
 /// run together share what they read of both a and b through L2.
-DEVICE gemm_place place_tile(const ad_gemm_launch *launch, unsigned number, int rows, int columns, bool has_parts) {
-  enum { BAND_TILES = 8 };
+DEVICE tile_coord find_tile_coord(const ad_gemm_launch *launch, unsigned number, int rows, int columns,
+                                  bool has_parts) {
+  enum { GROUP_TILES = 8 };
   const ad_gemm_task *task = launch->tasks;
   while (task + 1 < launch->tasks + launch->count && task[1].first_block <= number) task++;
   const unsigned down = (unsigned)divide_up(task->m, rows), across = (unsigned)divide_up(task->n, columns);
   const unsigned index = number - task->first_block, parts = has_parts ? (unsigned)task->parts : 1;
   const unsigned tile = index % (down * across), copy = index / (down * across);
-  const unsigned band_start = tile / (BAND_TILES * across) * BAND_TILES, in_band = tile % (BAND_TILES * across);
-  const unsigned height = down - band_start < BAND_TILES ? down - band_start : (unsigned)BAND_TILES;
-  const gemm_place place = {task, copy / parts, copy % parts, (int64_t)(band_start + in_band % height) * rows,
-                            (int64_t)(in_band / height) * columns};
-  return place;
+  const unsigned group_start = tile / (GROUP_TILES * across) * GROUP_TILES, in_group = tile % (GROUP_TILES * across);
+  const unsigned height = down - group_start < GROUP_TILES ? down - group_start : (unsigned)GROUP_TILES;
+  const tile_coord coord = {task, copy / parts, copy % parts, (int64_t)(group_start + in_group % height) * rows,
+                            (int64_t)(in_group / height) * columns};
+  return coord;
 }
 
-DEVICE global_matrix partial_sums(const gemm_place *at, unsigned part) {
+DEVICE global_matrix partial_sums(const tile_coord *at, unsigned part) {
   const ad_gemm_task *task = at->task;
   const int64_t pitch = partial_row_floats(task->n), first_row = ((int64_t)at->batch * task->parts + part) * task->m;
   return matrix_at(task->partials + first_row * pitch * (int64_t)sizeof(float), ANYDIM_F32, task->m, pitch, pitch, 1);
 }
 
 /// sums += beta * c. A thread keeps to one column, and has several loads under way.
-DEVICE void add_c(const gemm_place *at, shared_tile sums, int rows, int first_column, team threads) {
+DEVICE void add_c(const tile_coord *at, shared_tile sums, int rows, int first_column, team threads) {
   enum { AT_ONCE = 8 };
-  const int row_step = (int)divide_up(threads.size, sums.columns);
+  const int rows_apart = (int)divide_up(threads.size, sums.columns);
   const ad_gemm_task *task = at->task;
   const global_matrix c = matrix_of_batch(&task->c, &task->batches, at->batch, task->m, task->n);
   const int column = first_column + threads.member % sums.columns;
   if (at->column + column >= task->n) return;
-  NO_UNROLL for (int first = threads.member / sums.columns; first < rows; first += AT_ONCE * row_step) {
+  NO_UNROLL for (int first = threads.member / sums.columns; first < rows; first += AT_ONCE * rows_apart) {
     float values[AT_ONCE];
     UNROLL for (int i = 0; i < AT_ONCE; i++) {
-      const int64_t row = at->row + min_i64(first + i * row_step, rows - 1);
+      const int64_t row = at->row + min_i64(first + i * rows_apart, rows - 1);
       values[i] = global_load_element(c.dtype, matrix_row(&c, row) + (at->column + column) * c.column_bytes);
     }
     UNROLL for (int i = 0; i < AT_ONCE; i++) {
-      if (first + i * row_step >= rows) break;
-      char *sum = tile_address(sums, first + i * row_step, column);
+      if (first + i * rows_apart >= rows) break;
+      char *sum = tile_address(sums, first + i * rows_apart, column);
       shared_store_float(sum, fmaf(task->beta, values[i], shared_load_float(sum)));
     }
   }
 }
 
 /// Takes a tile of alpha * a·b, which the whole team can read, to d, or else to the block's part of the partial sums.
-DEVICE void finish_block(const ad_gemm_launch *launch, const gemm_place *at, shared_tile sums, int tile_rows,
+DEVICE void finish_block(const ad_gemm_launch *launch, const tile_coord *at, shared_tile sums, int tile_rows,
                          bool is_part, team threads) {
   const ad_gemm_task *task = at->task;
   const int rows = count_before(task->m, at->row, tile_rows);

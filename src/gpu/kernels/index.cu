@@ -1,6 +1,6 @@
 // Gather and scatter. Neighbouring threads move neighbouring pieces of a row.
 #include "gpu/index.h"
-#include "gpu/kernels/quads.h"
+#include "gpu/kernels/vecs.h"
 
 // A piece that is being converted is an f32 on the way.
 DEVICE bits128 load_piece(int bytes, anydim_dtype dtype, const char *from) {
@@ -30,12 +30,12 @@ DEVICE void store_piece(int bytes, anydim_dtype dtype, char *to, bits128 piece) 
 
 KERNEL(gather, ad_gpu_index_args, INDEX_THREADS, 4) {
   const ad_gpu_shape *shape = &args.shape;
-  const thread_place own = place_thread(INDEX_THREADS, shape->columns);
+  const thread_coord own = find_thread_coord(INDEX_THREADS, shape->columns);
   if (own.row >= shape->rows) return;
   const int64_t position = global_load_integer(args.index.dtype, element_address(shape, &args.index, own));
   bits128 piece = {{0}};
   if (position >= 0 && position < args.table_size) {
-    const char *from = element_address(shape, &args.table, own) + position * args.table_step_bytes;
+    const char *from = element_address(shape, &args.table, own) + position * args.table_stride_bytes;
     piece = load_piece(args.piece_bytes, args.table.dtype, from);
   }
   store_piece(args.piece_bytes, args.dense.dtype, element_address(shape, &args.dense, own), piece);
@@ -46,7 +46,7 @@ KERNEL(gather, ad_gpu_index_args, INDEX_THREADS, 4) {
 KERNEL(scatter, ad_gpu_index_args, INDEX_THREADS, 4) {
   enum { AT_ONCE = 8 }; // Indices whose loads are under way together.
   const ad_gpu_shape *shape = &args.shape;
-  thread_place own = place_thread(INDEX_THREADS, shape->columns);
+  thread_coord own = find_thread_coord(INDEX_THREADS, shape->columns);
   const int64_t owner = (int64_t)((uint64_t)own.row / (uint64_t)shape->rows);
   if (owner >= args.owners) return;
   own.row -= owner * shape->rows;
@@ -58,13 +58,14 @@ KERNEL(scatter, ad_gpu_index_args, INDEX_THREADS, 4) {
     UNROLL for (int i = 0; i < AT_ONCE; i++) {
       const int64_t j = first + i;
       positions[i] =
-          j < args.dense_size ? global_load_integer(args.index.dtype, index + j * args.index_step_bytes) : -1;
+          j < args.dense_size ? global_load_integer(args.index.dtype, index + j * args.index_stride_bytes) : -1;
     }
     UNROLL for (int i = 0; i < AT_ONCE; i++) {
       const int64_t position = positions[i];
       if ((position & (args.owners - 1)) != owner || position < 0 || position >= args.table_size) continue;
-      const bits128 piece = load_piece(args.piece_bytes, args.dense.dtype, dense + (first + i) * args.dense_step_bytes);
-      store_piece(args.piece_bytes, args.table.dtype, table + position * args.table_step_bytes, piece);
+      const bits128 piece =
+          load_piece(args.piece_bytes, args.dense.dtype, dense + (first + i) * args.dense_stride_bytes);
+      store_piece(args.piece_bytes, args.table.dtype, table + position * args.table_stride_bytes, piece);
     }
   }
 }

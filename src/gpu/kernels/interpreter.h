@@ -8,7 +8,7 @@
 #define AD_GPU_KERNELS_INTERPRETER_H
 
 #include "gpu/kernels/functions.h"
-#include "gpu/kernels/quads.h"
+#include "gpu/kernels/vecs.h"
 #include "problems/region.h"
 
 #define FOR_OWN_ELEMENTS(i) UNROLL for (int i = 0; i < OWN_ELEMENTS; i++)
@@ -75,7 +75,7 @@ DEVICE void apply_binary(ad_opcode opcode, float x[OWN_ELEMENTS], const float a[
 }
 
 // The functions are long, and a copy goes into every product's kernel, so they take a batch of the elements at a time.
-enum { FUNCTION_BATCH = OWN_ELEMENTS > 2 * QUAD ? 2 * QUAD : QUAD };
+enum { FUNCTION_BATCH = OWN_ELEMENTS > 2 * VEC_SIZE ? 2 * VEC_SIZE : VEC_SIZE };
 
 #define FOR_BATCH(i) UNROLL for (int i = 0; i < FUNCTION_BATCH; i++)
 
@@ -120,7 +120,7 @@ DEVICE void rotate_in(float x[OWN_ELEMENTS], int count, const float last[]) {
 }
 
 DEVICE void apply_function(ad_opcode opcode, float x[OWN_ELEMENTS]) {
-  NO_UNROLL for (int turn = 0; turn < OWN_ELEMENTS / FUNCTION_BATCH; turn++) {
+  NO_UNROLL for (int iteration = 0; iteration < OWN_ELEMENTS / FUNCTION_BATCH; iteration++) {
     float batch[FUNCTION_BATCH];
     FOR_BATCH (i) batch[i] = x[i];
     apply_to_batch(opcode, batch);
@@ -131,14 +131,14 @@ DEVICE void apply_function(ad_opcode opcode, float x[OWN_ELEMENTS]) {
 // These two are longer still, and take one element at a time.
 
 DEVICE void apply_sine(bool is_cosine, float x[OWN_ELEMENTS]) {
-  NO_UNROLL for (int turn = 0; turn < OWN_ELEMENTS; turn++) {
+  NO_UNROLL for (int iteration = 0; iteration < OWN_ELEMENTS; iteration++) {
     const float result = sine_or_cosine(x[0], is_cosine);
     rotate_in(x, 1, &result);
   }
 }
 
 DEVICE void apply_power(bool a_is_base, float x[OWN_ELEMENTS], float a[OWN_ELEMENTS]) {
-  NO_UNROLL for (int turn = 0; turn < OWN_ELEMENTS; turn++) {
+  NO_UNROLL for (int iteration = 0; iteration < OWN_ELEMENTS; iteration++) {
     const float result = power_of(a_is_base ? a[0] : x[0], a_is_base ? x[0] : a[0]);
     rotate_in(x, 1, &result);
     rotate_in(a, 1, &result);

@@ -2,7 +2,7 @@
 //
 // A block first starts the copies of its tile of every input into shared memory, 16 bytes each, and so waits for memory
 // once. The program then finds an input by its number, which registers would not allow.
-#include "gpu/kernels/quads.h"
+#include "gpu/kernels/vecs.h"
 #include "gpu/region.h"
 #include "gpu/tile/matrix.h"
 
@@ -34,7 +34,7 @@ DEVICE void load_runs(const char *tile, anydim_dtype dtype, int run, float a[OWN
 
 DEVICE void load_staged(const region_inputs *from, int input, anydim_dtype dtype, float a[OWN_ELEMENTS]) {
   if (from->stores_f32) {
-    load_runs(staged_input(input), dtype, QUAD, a);
+    load_runs(staged_input(input), dtype, VEC_SIZE, a);
   } else {
     load_runs(staged_input(input), dtype, CHUNK_HALVES, a);
   }
@@ -74,32 +74,32 @@ typedef struct {
   char *address;
   int offset_bytes; // In shared memory.
   int count;        // Of the chunk's elements, how many the tensor has.
-} chunk_place;
+} chunk_coord;
 
-DEVICE chunk_place place_chunk(const region_tile *tile, const ad_gpu_dense_operand *operand, unsigned element_bytes,
-                               int turn) {
+DEVICE chunk_coord find_chunk(const region_tile *tile, const ad_gpu_dense_operand *operand, unsigned element_bytes,
+                              int iteration) {
   const ad_gpu_dense_args *args = tile->args;
   const unsigned chunk_elements = CHUNK_BYTES / element_bytes, columns = 1u << args->log2_tile_columns;
-  const unsigned element = (unsigned)(turn * DENSE_THREADS + thread_index()) * chunk_elements;
+  const unsigned element = (unsigned)(iteration * DENSE_THREADS + thread_index()) * chunk_elements;
   const unsigned row = tile->down * args->tile_rows + (element >> args->log2_tile_columns);
   const uint64_t column = (uint64_t)tile->across * columns + (element & (columns - 1));
-  const chunk_place place = {operand->data + (uint64_t)row * operand->row_bytes + column * element_bytes,
+  const chunk_coord coord = {operand->data + (uint64_t)row * operand->row_bytes + column * element_bytes,
                              (int)(element * element_bytes),
                              row < args->rows ? count_before(args->columns, (int64_t)column, (int)chunk_elements) : 0};
-  return place;
+  return coord;
 }
 
 DEVICE void stage_input(const region_tile *tile, const ad_gpu_dense_operand *operand, int element_bytes, char *to) {
-  const int turns = OWN_ELEMENTS * element_bytes / CHUNK_BYTES;
+  const int iterations = OWN_ELEMENTS * element_bytes / CHUNK_BYTES;
   if (tile->is_whole) {
-    chunk_place at = place_chunk(tile, operand, (unsigned)element_bytes, 0);
-    UNROLL for (int turn = 0; turn < turns; turn++, at.address += operand->turn_bytes) {
-      async_copy_128(to + at.offset_bytes + turn * DENSE_THREADS * CHUNK_BYTES, at.address, CHUNK_BYTES);
+    chunk_coord at = find_chunk(tile, operand, (unsigned)element_bytes, 0);
+    UNROLL for (int iteration = 0; iteration < iterations; iteration++, at.address += operand->chunk_stride_bytes) {
+      async_copy_128(to + at.offset_bytes + iteration * DENSE_THREADS * CHUNK_BYTES, at.address, CHUNK_BYTES);
     }
     return;
   }
-  NO_UNROLL for (int turn = 0; turn < turns; turn++) {
-    const chunk_place at = place_chunk(tile, operand, (unsigned)element_bytes, turn);
+  NO_UNROLL for (int iteration = 0; iteration < iterations; iteration++) {
+    const chunk_coord at = find_chunk(tile, operand, (unsigned)element_bytes, iteration);
     async_copy_128(to + at.offset_bytes, at.address, at.count * element_bytes);
   }
 }
@@ -127,14 +127,14 @@ DEVICE void store_result(const region_tile *tile, const ad_gpu_dense_operand *ou
                          const float x[]) {
   const int element_bytes = dtype == ANYDIM_F32 ? 4 : 2, chunk_elements = CHUNK_BYTES / element_bytes;
   if (tile->is_whole) {
-    char *to = place_chunk(tile, out, (unsigned)element_bytes, 0).address;
-    UNROLL for (int i = 0; i < OWN_ELEMENTS; i += chunk_elements, to += out->turn_bytes) {
+    char *to = find_chunk(tile, out, (unsigned)element_bytes, 0).address;
+    UNROLL for (int i = 0; i < OWN_ELEMENTS; i += chunk_elements, to += out->chunk_stride_bytes) {
       global_store_128(to, pack_chunk(dtype, x + i));
     }
     return;
   }
   UNROLL for (int i = 0; i < OWN_ELEMENTS; i += chunk_elements) {
-    const chunk_place at = place_chunk(tile, out, (unsigned)element_bytes, i / chunk_elements);
+    const chunk_coord at = find_chunk(tile, out, (unsigned)element_bytes, i / chunk_elements);
     if (at.count == chunk_elements) {
       global_store_128(at.address, pack_chunk(dtype, x + i));
       continue;

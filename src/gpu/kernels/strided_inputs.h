@@ -2,27 +2,27 @@
 #ifndef AD_GPU_KERNELS_STRIDED_INPUTS_H
 #define AD_GPU_KERNELS_STRIDED_INPUTS_H
 
-#include "gpu/kernels/quads.h"
+#include "gpu/kernels/vecs.h"
 #include "gpu/region.h"
 
-enum { OWN_ELEMENTS = REGION_QUADS * QUAD };
+enum { OWN_ELEMENTS = REGION_VECS * VEC_SIZE };
 
 typedef struct {
-  quad_place places[REGION_QUADS];
-  int64_t step;
-} own_quads;
+  vec_coord coords[REGION_VECS];
+  int64_t stride;
+} own_vecs;
 
 typedef struct {
   const ad_gpu_formula *formula;
-  const own_quads *own;
+  const own_vecs *own;
   const float *product; ///< The quads' values of the product, or the constant NULL.
 } region_inputs;
 
-DEVICE quad_addresses locate(const ad_gpu_shape *shape, const ad_gpu_operand *operand, const own_quads *own) {
-  quad_addresses at = {operand->dtype, own->step * operand->column_bytes, {0}, {0}};
-  UNROLL for (int q = 0; q < REGION_QUADS; q++) {
-    at.first[q] = row_address(shape, operand, own->places[q].row) + own->places[q].column * operand->column_bytes;
-    at.counts[q] = own->places[q].count;
+DEVICE vec_addresses locate(const ad_gpu_shape *shape, const ad_gpu_operand *operand, const own_vecs *own) {
+  vec_addresses at = {operand->dtype, own->stride * operand->column_bytes, {0}, {0}};
+  UNROLL for (int q = 0; q < REGION_VECS; q++) {
+    at.first[q] = row_address(shape, operand, own->coords[q].row) + own->coords[q].column * operand->column_bytes;
+    at.counts[q] = own->coords[q].count;
   }
   return at;
 }
@@ -32,11 +32,11 @@ DEVICE void load_input(const region_inputs *from, int input, float a[OWN_ELEMENT
     UNROLL for (int i = 0; i < OWN_ELEMENTS; i++) a[i] = from->product[i];
     return;
   }
-  const quad_addresses at = locate(&from->formula->shape, &from->formula->inputs[input], from->own);
+  const vec_addresses at = locate(&from->formula->shape, &from->formula->inputs[input], from->own);
   if (dtype_is_integer(at.dtype))
-    load_integer_quads(&at, REGION_QUADS, a);
+    load_integer_vecs(&at, REGION_VECS, a);
   else
-    load_quads(&at, REGION_QUADS, a);
+    load_vecs(&at, REGION_VECS, a);
 }
 
 #include "gpu/kernels/interpreter.h"

@@ -60,7 +60,7 @@ DEVICE int same_in_warp(int x) {
 }
 
 /// A thread's index is pinned already.
-DEVICE int pinned(int x) { return x; }
+DEVICE int opaque(int x) { return x; }
 
 DEVICE char *shared_memory(void) {
   extern __attribute__((shared, aligned(128))) char dynamic_shared_memory[];

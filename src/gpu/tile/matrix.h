@@ -70,17 +70,17 @@ enum { CHUNK_HALVES = CHUNK_BYTES / 2 };
 /// The addresses within which whole chunks may be loaded.
 typedef struct {
   uintptr_t first, end;
-} readable_span;
+} readable_range;
 
-DEVICE readable_span readable_span_of(const global_matrix *matrix) {
+DEVICE readable_range readable_range_of(const global_matrix *matrix) {
   const int64_t outer_rows = matrix->fold == 1 ? matrix->rows : (unsigned)matrix->rows / (unsigned)matrix->fold;
   const int64_t last_outer = matrix->pages.numbers ? matrix->pages.last : outer_rows - 1;
   const int64_t outer = last_outer * matrix->row_bytes, inner = (matrix->fold - 1) * matrix->fold_bytes;
   const uintptr_t data = (uintptr_t)matrix->data;
-  const readable_span span = {data + (uintptr_t)(min_i64(outer, 0) + min_i64(inner, 0)),
-                              data + (uintptr_t)(max_i64(outer, 0) + max_i64(inner, 0) + 2 * matrix->columns)};
-  const readable_span none = {0, 0};
-  return matrix->column_bytes == 2 ? span : none;
+  const readable_range readable = {data + (uintptr_t)(min_i64(outer, 0) + min_i64(inner, 0)),
+                                   data + (uintptr_t)(max_i64(outer, 0) + max_i64(inner, 0) + 2 * matrix->columns)};
+  const readable_range none = {0, 0};
+  return matrix->column_bytes == 2 ? readable : none;
 }
 
 typedef struct {
@@ -90,13 +90,14 @@ typedef struct {
   bits128 low, high;
 } halves_request;
 
-DEVICE halves_request request_halves(const global_matrix *matrix, readable_span span, int64_t row, int64_t column) {
+DEVICE halves_request request_halves(const global_matrix *matrix, readable_range readable, int64_t row,
+                                     int64_t column) {
   const char *from = matrix_row(matrix, row) + column * matrix->column_bytes;
   const int count = row < matrix->rows ? count_before(matrix->columns, column, CHUNK_HALVES) : 0;
   const int skew = (int)((uintptr_t)from % CHUNK_BYTES);
   const bool straddles = skew + 2 * count > CHUNK_BYTES;
   const uintptr_t first = (uintptr_t)(from - skew), end = first + (straddles ? 2 * CHUNK_BYTES : CHUNK_BYTES);
-  halves_request request = {from, count, count > 0 && first >= span.first && end <= span.end, {{0}}, {{0}}};
+  halves_request request = {from, count, count > 0 && first >= readable.first && end <= readable.end, {{0}}, {{0}}};
   if (request.is_loaded) request.low = global_load_128(from - skew);
   if (request.is_loaded && straddles) request.high = global_load_128(from - skew + CHUNK_BYTES);
   return request;

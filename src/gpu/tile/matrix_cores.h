@@ -26,7 +26,7 @@ DEVICE matrix_operand load_down(shared_tile tile, int row, int column, int first
     uint16_t pair[2];
     UNROLL for (int e = 0; e < 2; e++) {
       const int down = 2 * i + e;
-      pair[e] = shared_load_16(tile_address_from(tile, offset ^ tile_twist(tile, down), row + down, column));
+      pair[e] = shared_load_16(tile_address_from(tile, offset ^ tile_swizzle(tile, down), row + down, column));
     }
     x.pairs[i] = join_halves(pair[0], pair[1]);
   }

@@ -39,7 +39,7 @@ DEVICE int same_in_warp(int x) { return x; }
 
 /// Gives `x`, and takes no instruction. The compiler would work out before a loop all that the loop's rare branches
 /// need of a thread's index, and keep it in registers. What follows from this stays where it is written.
-DEVICE int pinned(int x) {
+DEVICE int opaque(int x) {
   asm volatile("" : "+r"(x));
   return x;
 }

@@ -41,7 +41,7 @@ DEVICE shared_tile tile_from_column(shared_tile tile, int column) {
 /// A row's chunks are permuted by an XOR with its number, so that the same chunk of 8 rows covers all the banks. The
 /// number's bits are rotated, so that the same two chunks of 4 rows do too. Narrow rows share a line of banks, and
 /// those that do share a permutation.
-DEVICE int tile_twist(shared_tile tile, int row) {
+DEVICE int tile_swizzle(shared_tile tile, int row) {
   if (tile.is_for_wgmma) return (int)((unsigned)row % 8 * CHUNK_BYTES);
   const unsigned row_bytes = (unsigned)tile_row_bytes(tile);
   // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a tile's rows are never empty.
@@ -52,7 +52,7 @@ DEVICE int tile_twist(shared_tile tile, int row) {
 
 /// Where an element is, in bytes.
 DEVICE int tile_offset(shared_tile tile, int row, int column) {
-  const unsigned in_row = (unsigned)(column * tile_element_bytes(tile)) ^ (unsigned)tile_twist(tile, row);
+  const unsigned in_row = (unsigned)(column * tile_element_bytes(tile)) ^ (unsigned)tile_swizzle(tile, row);
   return (int)((unsigned)row * (unsigned)tile_row_bytes(tile) + in_row);
 }
 

@@ -35,7 +35,7 @@ DEVICE void team_barrier(team threads) {
 
 /// A thread's share of a tile: the same piece of every `row_step`th row. Neighbouring threads have neighbouring pieces.
 typedef struct {
-  int row, column, row_step;
+  int row, column, rows_apart;
 } tile_share;
 
 DEVICE tile_share share_of(shared_tile tile, int piece_columns, team threads) {
@@ -53,15 +53,15 @@ DEVICE char *share_address(shared_tile tile, tile_share share, int rows) {
 DEVICE void stage_share(shared_tile tile, int rows, const global_matrix *matrix, int64_t row, int64_t column,
                         tile_share share, int bytes) {
   const int64_t column_bytes = (column + share.column) * tile_element_bytes(tile);
-  if (share.row_step > rows && share.row >= rows) return;
+  if (share.rows_apart > rows && share.row >= rows) return;
   // Where a copy waits for its load, only those with no branch between them are under way together.
   if (has_evenly_spaced_rows(matrix) && row + rows <= matrix->rows && (HAS_ASYNC_COPIES || bytes == CHUNK_BYTES)) {
     const char *from = matrix_row(matrix, row + share.row) + column_bytes;
-    UNROLL for (int r = 0; r < rows; r += share.row_step, from += share.row_step * matrix->row_bytes) {
+    UNROLL for (int r = 0; r < rows; r += share.rows_apart, from += share.rows_apart * matrix->row_bytes) {
       async_copy_128(share_address(tile, share, r), from, bytes);
     }
   } else {
-    NO_UNROLL for (int r = share.row; r < rows; r += share.row_step) {
+    NO_UNROLL for (int r = share.row; r < rows; r += share.rows_apart) {
       const char *from = matrix_row(matrix, row + r) + column_bytes;
       async_copy_128(tile_address(tile, r, share.column), from, row + r < matrix->rows ? bytes : 0);
     }
@@ -93,20 +93,20 @@ DEVICE void stage_pages(shared_tile tile, int rows, const global_matrix *matrix,
   const int chunk_columns = CHUNK_BYTES / tile_element_bytes(tile);
   const tile_share share = share_of(tile, chunk_columns, threads);
   const int bytes = count_before(matrix->columns, column + share.column, chunk_columns) * tile_element_bytes(tile);
-  const int at_once = rows >= MOST_AT_ONCE * share.row_step ? MOST_AT_ONCE : 1;
-  NO_UNROLL for (int r = share.row; r < rows; r += at_once * share.row_step) {
+  const int at_once = rows >= MOST_AT_ONCE * share.rows_apart ? MOST_AT_ONCE : 1;
+  NO_UNROLL for (int r = share.row; r < rows; r += at_once * share.rows_apart) {
     char *to[MOST_AT_ONCE];
     const char *from[MOST_AT_ONCE];
     UNROLL for (int i = 0; i < at_once; i++) {
-      to[i] = tile_address(tile, r + i * share.row_step, share.column);
-      from[i] = folded_row(matrix, row + r + i * share.row_step) + (column + share.column) * tile_element_bytes(tile);
+      to[i] = tile_address(tile, r + i * share.rows_apart, share.column);
+      from[i] = folded_row(matrix, row + r + i * share.rows_apart) + (column + share.column) * tile_element_bytes(tile);
     }
     const int rows_left = (int)(matrix->rows - row) - r;
-    if (!HAS_ASYNC_COPIES && bytes == CHUNK_BYTES && rows_left > (at_once - 1) * share.row_step) {
+    if (!HAS_ASYNC_COPIES && bytes == CHUNK_BYTES && rows_left > (at_once - 1) * share.rows_apart) {
       UNROLL for (int i = 0; i < at_once; i++) async_copy_128(to[i], from[i], CHUNK_BYTES);
     } else {
       UNROLL for (int i = 0; i < at_once; i++)
-          async_copy_128(to[i], from[i], rows_left > i * share.row_step ? bytes : 0);
+          async_copy_128(to[i], from[i], rows_left > i * share.rows_apart ? bytes : 0);
     }
   }
 }
@@ -116,15 +116,15 @@ DEVICE void stage_halves(shared_tile tile, int rows, const global_matrix *matrix
                          team threads) {
   enum { MOST_AT_ONCE = FAMILY == AD_NVIDIA ? 4 : 2 }; // On AMD, each request's conditions take scalar registers.
   const tile_share share = share_of(tile, CHUNK_HALVES, threads);
-  const int at_once = rows >= MOST_AT_ONCE * share.row_step ? MOST_AT_ONCE : 1;
-  const readable_span span = readable_span_of(matrix);
-  NO_UNROLL for (int r = share.row; r < rows; r += at_once * share.row_step) {
+  const int at_once = rows >= MOST_AT_ONCE * share.rows_apart ? MOST_AT_ONCE : 1;
+  const readable_range readable = readable_range_of(matrix);
+  NO_UNROLL for (int r = share.row; r < rows; r += at_once * share.rows_apart) {
     halves_request requests[MOST_AT_ONCE];
     UNROLL for (int i = 0; i < at_once; i++) {
-      requests[i] = request_halves(matrix, span, row + r + i * share.row_step, column + share.column);
+      requests[i] = request_halves(matrix, readable, row + r + i * share.rows_apart, column + share.column);
     }
     UNROLL for (int i = 0; i < at_once; i++) {
-      const int own = r + i * share.row_step;
+      const int own = r + i * share.rows_apart;
       if (own < rows) shared_store_128(tile_address(tile, own, share.column), receive_halves(matrix, &requests[i]));
     }
   }
@@ -134,9 +134,9 @@ DEVICE void stage_halves(shared_tile tile, int rows, const global_matrix *matrix
 DEVICE void stage_floats(shared_tile tile, int rows, const global_matrix *matrix, int64_t row, int64_t column,
                          team threads) {
   const tile_share share = share_of(tile, matrix->dtype == ANYDIM_F32 ? 4 : CHUNK_HALVES, threads);
-  const readable_span span = readable_span_of(matrix);
+  const readable_range readable = readable_range_of(matrix);
   const int count = count_before(matrix->columns, column + share.column, 4);
-  NO_UNROLL for (int r = share.row; r < rows; r += share.row_step) {
+  NO_UNROLL for (int r = share.row; r < rows; r += share.rows_apart) {
     char *to = tile_address(tile, r, share.column);
     if (matrix->dtype == ANYDIM_F32) {
       const char *from = matrix_row(matrix, row + r) + (column + share.column) * matrix->column_bytes;
@@ -144,11 +144,11 @@ DEVICE void stage_floats(shared_tile tile, int rows, const global_matrix *matrix
       UNROLL for (int i = 0; i < 4; i++) async_copy_32(to + 4 * i, from + i * matrix->column_bytes, i < own ? 4 : 0);
       continue;
     }
-    const halves_request request = request_halves(matrix, span, row + r, column + share.column);
+    const halves_request request = request_halves(matrix, readable, row + r, column + share.column);
     const bits128 halves = receive_halves(matrix, &request);
     // Eight threads' first chunks span two lines of banks, so those in the second line start with their other chunk.
-    UNROLL for (int turn = 0; turn < 2; turn++) {
-      const bool is_second = turn != share.column * 4 / BANK_LINE_BYTES % 2;
+    UNROLL for (int half = 0; half < 2; half++) {
+      const bool is_second = half != share.column * 4 / BANK_LINE_BYTES % 2;
       bits128 floats;
       UNROLL for (int i = 0; i < 4; i++) {
         const uint32_t pair = is_second ? halves.words[2 + i / 2] : halves.words[i / 2];

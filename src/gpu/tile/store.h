@@ -36,10 +36,10 @@ DEVICE bits128 round_piece(anydim_dtype dtype, shared_tile tile, tile_share shar
   // Eight threads' first four floats span two lines of banks, so those in the second line start with their other four.
   const bool is_swapped = share.column & BANK_LINE_BYTES / 4;
   float x[CHUNK_HALVES];
-  UNROLL for (int turn = 0; turn < 2; turn++) {
-    const tile_share four = {share.row, share.column + 4 * (turn ^ is_swapped), share.row_step};
+  UNROLL for (int half = 0; half < 2; half++) {
+    const tile_share four = {share.row, share.column + 4 * (half ^ is_swapped), share.rows_apart};
     const bits128 floats = shared_load_128(share_address(tile, four, rows));
-    UNROLL for (int i = 0; i < 4; i++) x[4 * turn + i] = float_of_bits(floats.words[i]);
+    UNROLL for (int i = 0; i < 4; i++) x[4 * half + i] = float_of_bits(floats.words[i]);
   }
   const bits128 loaded = pack_chunk(dtype, x);
   bits128 chunk;
@@ -51,14 +51,14 @@ DEVICE bits128 round_piece(anydim_dtype dtype, shared_tile tile, tile_share shar
 DEVICE void store_bodies(const tile_store *s, anydim_dtype dtype, bool is_aligned) {
   const int bytes = dtype == ANYDIM_F32 ? 4 : 2, chunk_columns = CHUNK_BYTES / bytes;
   // A warp has fewer lanes than a row of 256 floats has chunks.
-  const int strip_columns = (int)min_i64(s->tile.columns, s->threads.size * chunk_columns);
-  NO_UNROLL for (int strip = 0; strip < s->tile.columns; strip += strip_columns) {
-    tile_share own = share_of(tile_at(s->tile.base, ANYDIM_F32, strip_columns), chunk_columns, s->threads);
-    own.column += strip;
-    const tile_share next = {own.row, (own.column + chunk_columns) & (s->tile.columns - 1), own.row_step};
+  const int columns_at_once = (int)min_i64(s->tile.columns, s->threads.size * chunk_columns);
+  NO_UNROLL for (int first_column = 0; first_column < s->tile.columns; first_column += columns_at_once) {
+    tile_share own = share_of(tile_at(s->tile.base, ANYDIM_F32, columns_at_once), chunk_columns, s->threads);
+    own.column += first_column;
+    const tile_share next = {own.row, (own.column + chunk_columns) & (s->tile.columns - 1), own.rows_apart};
     const int spare_bytes = (s->columns - own.column) * bytes - CHUNK_BYTES;
     const int rows = spare_bytes >= 0 ? s->rows - own.row : 0;
-    NO_UNROLL for (int r = 0; r < rows; r += own.row_step) {
+    NO_UNROLL for (int r = 0; r < rows; r += own.rows_apart) {
       char *to = stored_row(s, own.row + r) + own.column * bytes;
       const unsigned head_bytes = is_aligned ? 0 : head_bytes_of(to) & (unsigned)-bytes;
       bits128 chunk = round_piece(dtype, s->tile, own, r);

@@ -34,13 +34,14 @@ DEVICE int warp_index(void) { return same_in_warp((int)((unsigned)thread_index()
 
 /// The order of the additions is fixed, and every lane gets the same bits.
 DEVICE float warp_sum(float x) {
-  UNROLL for (int step = WARP_LANES / 2; step > 0; step /= 2) x += warp_shuffle_xor(x, step);
+  UNROLL for (int lane_mask = WARP_LANES / 2; lane_mask > 0; lane_mask /= 2) x += warp_shuffle_xor(x, lane_mask);
   return x;
 }
 
 /// Passes over a NaN, as fmaxf does.
 DEVICE float warp_max(float x) {
-  UNROLL for (int step = WARP_LANES / 2; step > 0; step /= 2) x = fmaxf(x, warp_shuffle_xor(x, step));
+  UNROLL for (int lane_mask = WARP_LANES / 2; lane_mask > 0; lane_mask /= 2) x =
+      fmaxf(x, warp_shuffle_xor(x, lane_mask));
   return x;
 }
 

@@ -49,8 +49,8 @@ DEVICE const char *source_of(const transfer *t, tile_share share, int rows) {
 DEVICE void stage_repeating(const transfer *t) {
   const tile_share share = share_of(t->tile, chunk_columns_of(t), t->threads);
   const int bytes = t->column + share.column < t->matrix.columns ? CHUNK_BYTES : 0;
-  if (share.row_step > t->rows && share.row >= t->rows) return;
-  UNROLL for (int r = 0; r < t->rows; r += share.row_step) {
+  if (share.rows_apart > t->rows && share.row >= t->rows) return;
+  UNROLL for (int r = 0; r < t->rows; r += share.rows_apart) {
     async_copy_128(share_address(t->tile, share, r), source_of(t, share, r), bytes);
   }
 }
@@ -83,10 +83,10 @@ DEVICE void start_transfer(transfer *t) {
   const bool has_whole_chunks = t->is_padded || (matrix->dtype == t->tile.dtype && matrix_is_aligned(matrix) &&
                                                  matrix->columns % chunk_columns_of(t) == 0);
   const bool has_all_rows = t->repeats_last_row || t->row + t->rows <= matrix->rows;
-  t->is_held = t->rows <= MOST_HELD_CHUNKS * share.row_step && has_whole_chunks && has_all_rows;
+  t->is_held = t->rows <= MOST_HELD_CHUNKS * share.rows_apart && has_whole_chunks && has_all_rows;
   if (!t->is_held || share.row >= t->rows || t->column + share.column >= matrix->columns) return;
   UNROLL for (int i = 0; i < MOST_HELD_CHUNKS; i++) {
-    const int r = i * share.row_step;
+    const int r = i * share.rows_apart;
     if (r < t->rows) t->chunks[i] = global_load_128(source_of(t, share, r));
   }
 }
@@ -98,9 +98,9 @@ DEVICE void finish_transfer(const transfer *t) {
     return;
   }
   const tile_share share = share_of(t->tile, chunk_columns_of(t), t->threads);
-  if (share.row_step > t->rows && share.row >= t->rows) return;
+  if (share.rows_apart > t->rows && share.row >= t->rows) return;
   UNROLL for (int i = 0; i < MOST_HELD_CHUNKS; i++) {
-    const int r = i * share.row_step;
+    const int r = i * share.rows_apart;
     if (r < t->rows) shared_store_128(share_address(t->tile, share, r), t->chunks[i]);
   }
 }

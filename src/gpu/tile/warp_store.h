@@ -16,7 +16,7 @@ DEVICE int piece_column(shared_tile tile, int piece) { return piece / LANE_ROWS 
 
 /// Moves the next piece into the tile. Registers cannot be indexed, so the later pieces each move up one place. A loop
 /// over them can then stay rolled, and has the last piece's registers to work with.
-DEVICE void spread_next_piece(shared_tile tile, accumulator sums[], int count) {
+DEVICE void stage_next_piece(shared_tile tile, accumulator sums[], int count) {
   const int across = tile.columns / FRAGMENT, offset = tile_offset(tile, lane_row(0), lane_column(0));
   warp_barrier();
   UNROLL for (int n = 0; n < count; n++) {
@@ -41,15 +41,15 @@ DEVICE bool takes_whole_chunks(const global_matrix *matrix, anydim_dtype dtype) 
 /// loop, and the tensor cores may be waiting. So this rounds in registers, which halves the traffic, and is unrolled.
 DEVICE void store_warp_rows(const global_matrix *matrix, anydim_dtype dtype, int64_t row, int64_t column,
                             const accumulator sums[], int count, char *scratch) {
-  enum { ACROSS = 4, COLUMNS = ACROSS * FRAGMENT, TURNS = FRAGMENT * COLUMNS / CHUNK_HALVES / WARP_LANES };
+  enum { ACROSS = 4, COLUMNS = ACROSS * FRAGMENT, THREAD_CHUNKS = FRAGMENT * COLUMNS / CHUNK_HALVES / WARP_LANES };
   const shared_tile tile = tile_at(scratch, dtype, COLUMNS);
   const tile_share share = share_of(tile, CHUNK_HALVES, warp_team());
   const int offset = tile_offset(tile, lane_row(0), lane_column(0));
   const int rows = count_before(matrix->rows, row + share.row, FRAGMENT);
   const int columns = count_before(matrix->columns, column + share.column, count * FRAGMENT);
-  char *to[TURNS];
-  UNROLL for (int i = 0; i < TURNS; i++) {
-    to[i] = matrix_row(matrix, row + share.row + i * share.row_step) + (column + share.column) * 2;
+  char *to[THREAD_CHUNKS];
+  UNROLL for (int i = 0; i < THREAD_CHUNKS; i++) {
+    to[i] = matrix_row(matrix, row + share.row + i * share.rows_apart) + (column + share.column) * 2;
   }
   UNROLL for (int first = 0; first < count; first += ACROSS) {
     warp_barrier();
@@ -61,10 +61,11 @@ DEVICE void store_warp_rows(const global_matrix *matrix, anydim_dtype dtype, int
       }
     }
     warp_barrier();
-    bits128 chunks[TURNS];
-    UNROLL for (int i = 0; i < TURNS; i++) chunks[i] = shared_load_128(share_address(tile, share, i * share.row_step));
-    UNROLL for (int i = 0; i < TURNS; i++) {
-      if (i * share.row_step < rows && first * FRAGMENT < columns)
+    bits128 chunks[THREAD_CHUNKS];
+    UNROLL for (int i = 0; i < THREAD_CHUNKS; i++) chunks[i] =
+        shared_load_128(share_address(tile, share, i * share.rows_apart));
+    UNROLL for (int i = 0; i < THREAD_CHUNKS; i++) {
+      if (i * share.rows_apart < rows && first * FRAGMENT < columns)
         global_store_128(to[i] + first * FRAGMENT * 2, chunks[i]);
     }
   }

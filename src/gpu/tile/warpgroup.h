@@ -53,20 +53,19 @@ DEVICE shared_tile panel_from(panel_tile tile, int column) {
 /// A factor in such a tile. Its places are a's rows, or b's columns.
 typedef struct {
   panel_tile tile;
-  bool rows_are_places; ///< A constant. Otherwise the tile's rows count k, which wgmma calls transposed.
-  int first_place;      ///< A multiple of 64.
-} panel_factor;
+  bool is_k_major; ///< A constant. Otherwise the tile's rows count k, which wgmma calls transposed.
+  int first_mn;    ///< A multiple of 64.
+} panel_operand;
 
 /// What tells wgmma where 16 of a factor's k are, from a constant `k` on. Its fields count chunks of 16 bytes.
-DEVICE uint64_t descriptor_of(panel_factor factor, int k) {
+DEVICE uint64_t descriptor_of(panel_operand operand, int k) {
   enum { ADDRESS_MASK = (1 << 18) - 1, SWIZZLE_128_BYTES = 1, EIGHT_ROWS_BYTES = 8 * BANK_LINE_BYTES };
-  const int panel = panel_bytes(factor.tile);
-  const int to_place = factor.first_place * (factor.rows_are_places ? BANK_LINE_BYTES : panel / AD_PANEL_COLUMNS);
-  const int to_k =
-      factor.rows_are_places ? k / AD_PANEL_COLUMNS * panel + k % AD_PANEL_COLUMNS * 2 : k * BANK_LINE_BYTES;
-  const uint32_t start = (shared_address(factor.tile.base + to_place) & ADDRESS_MASK) / CHUNK_BYTES;
+  const int panel = panel_bytes(operand.tile);
+  const int to_mn = operand.first_mn * (operand.is_k_major ? BANK_LINE_BYTES : panel / AD_PANEL_COLUMNS);
+  const int to_k = operand.is_k_major ? k / AD_PANEL_COLUMNS * panel + k % AD_PANEL_COLUMNS * 2 : k * BANK_LINE_BYTES;
+  const uint32_t start = (shared_address(operand.tile.base + to_mn) & ADDRESS_MASK) / CHUNK_BYTES;
   // The leading offset leads from one panel to the next, and is unused where 16 of k lie within a row.
-  const uint32_t leading = factor.rows_are_places ? 1 : (uint32_t)panel / CHUNK_BYTES;
+  const uint32_t leading = operand.is_k_major ? 1 : (uint32_t)panel / CHUNK_BYTES;
   const uint32_t low = start + ((uint32_t)to_k / CHUNK_BYTES + (leading << 16));
   return (uint64_t)(SWIZZLE_128_BYTES << 30 | EIGHT_ROWS_BYTES / CHUNK_BYTES) << 32 | low;
 }
@@ -87,18 +86,18 @@ DEVICE void begin_products(accumulator sums[], int count) {
 }
 
 /// sums = a·b over the first `depth` of k, or with `adds`, sums += a·b. There are `count` fragments of columns.
-DEVICE void start_product(accumulator sums[], int count, panel_factor a, panel_factor b, int depth, bool adds) {
+DEVICE void start_product(accumulator sums[], int count, panel_operand a, panel_operand b, int depth, bool adds) {
   float *registers[MOST_WARPGROUP_FRAGMENTS * FRAGMENT_REGISTERS];
   list_registers(registers, sums, count);
   UNROLL for (int k = 0; k < depth; k += FRAGMENT) {
-    wgmma_from_shared(b.tile.dtype == ANYDIM_BF16, count * FRAGMENT, registers, descriptor_of(a, k), !a.rows_are_places,
-                      descriptor_of(b, k), !b.rows_are_places, adds || k > 0);
+    wgmma_from_shared(b.tile.dtype == ANYDIM_BF16, count * FRAGMENT, registers, descriptor_of(a, k), !a.is_k_major,
+                      descriptor_of(b, k), !b.is_k_major, adds || k > 0);
   }
 }
 
 /// sums += a·b, where the warp's rows of `a` are in its registers, and the rows of `b` count k.
 DEVICE void start_product_from_registers(accumulator sums[], int count, const operand_a a[], panel_tile b) {
-  const panel_factor right = {b, false, 0};
+  const panel_operand right = {b, false, 0};
   float *registers[MOST_WARPGROUP_FRAGMENTS * FRAGMENT_REGISTERS];
   list_registers(registers, sums, count);
   UNROLL for (int k = 0; k < b.rows; k += FRAGMENT) {

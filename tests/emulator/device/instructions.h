@@ -39,7 +39,7 @@ DEVICE int block_index(void) { return emu_running->block->index; }
 DEVICE int grid_blocks(void) { return emu_running->block->launch.blocks; }
 
 DEVICE int same_in_warp(int x) { return x; }
-DEVICE int pinned(int x) { return x; }
+DEVICE int opaque(int x) { return x; }
 
 DEVICE char *shared_memory(void) { return (char *)EMU_SHARED_BASE; }
 

@@ -15,11 +15,12 @@ DEVICE const char *shuffle_address(const char *address, int from_lane) {
 DEVICE void gather_rows(panel_tile tile, int width, const global_matrix *matrix, int row) {
   enum { WARP_ROWS = WARP_LANES * CHUNK_BYTES / BANK_LINE_BYTES };
   const tile_share share = share_of(panel_from(tile, 0), CHUNK_HALVES, warpgroup_team());
-  const int looked_up = (share.row & -WARP_ROWS) + lane_index() % WARP_ROWS + lane_index() / WARP_ROWS * share.row_step;
+  const int looked_up =
+      (share.row & -WARP_ROWS) + lane_index() % WARP_ROWS + lane_index() / WARP_ROWS * share.rows_apart;
   const char *found = matrix_row(matrix, wide(row + looked_up % tile.rows));
   const int rows = count_before(matrix->rows, wide(row + share.row), tile.rows);
   const int columns = (int)matrix->columns - share.column;
-  NO_UNROLL for (int r = 0, lane = share.row % WARP_ROWS; r < tile.rows; r += share.row_step, lane += WARP_ROWS) {
+  NO_UNROLL for (int r = 0, lane = share.row % WARP_ROWS; r < tile.rows; r += share.rows_apart, lane += WARP_ROWS) {
     const char *from = shuffle_address(found, lane) + 2 * share.column;
     UNROLL for (int column = 0; column < width; column += AD_PANEL_COLUMNS) {
       const int bytes = r < rows ? 2 * count_before(columns, column, CHUNK_HALVES) : 0;
@@ -40,10 +41,10 @@ DEVICE void stage_panels(panel_tile tile, int width, const global_matrix *matrix
 }
 
 /// A step of K or V from `key` on, of the keys before `end`.
-DEVICE void stage_step(const ad_forward_task *task, int width, panel_tile tile, const block_place *place, int key,
-                       int end, bool of_values) {
-  const global_matrix cache = cache_matrix(&task->problem, place, end, of_values);
-  const int row = place->sequence.first_key + key;
+DEVICE void stage_kv_tile(const ad_forward_task *task, int width, panel_tile tile, const block_info *info, int key,
+                          int end, bool of_values) {
+  const global_matrix cache = cache_matrix(&task->problem, info, end, of_values);
+  const int row = info->sequence.first_key + key;
   if (task->key_layout != AD_KEYS_IN_WHOLE_CHUNKS || !has_evenly_spaced_rows(&cache)) {
     stage_panels(tile, width, &cache, row, task->key_layout == AD_KEYS_IN_ALIGNED_PAGES);
     return;
@@ -54,64 +55,64 @@ DEVICE void stage_step(const ad_forward_task *task, int width, panel_tile tile, 
 }
 
 /// V is a step behind K. The copies are much code, so this has them in one place.
-DEVICE void produce_steps(const ad_forward_task *task, ad_attention_shape shape, ring *steps, const block_place *place,
-                          short_range keys) {
+DEVICE void produce_kv_tiles(const ad_forward_task *task, ad_attention_shape shape, pipeline *kv_tiles,
+                             const block_info *info, short_range keys) {
   bool of_values = false;
-  NO_UNROLL for (int latest = keys.first; latest - shape.step_rows < keys.end; of_values = !of_values) {
-    const int key = of_values ? latest - shape.step_rows : latest;
-    latest += of_values ? shape.step_rows : 0;
+  NO_UNROLL for (int latest = keys.first; latest - shape.inner_rows < keys.end; of_values = !of_values) {
+    const int key = of_values ? latest - shape.inner_rows : latest;
+    latest += of_values ? shape.inner_rows : 0;
     if (key < keys.first || key >= keys.end) continue;
-    const int slot = await_empty_slot(steps);
-    stage_step(task, shape.width, step_in(steps, slot, shape), place, key, keys.end, of_values);
-    hand_over_slot(steps, slot);
+    const int stage = producer_acquire(kv_tiles);
+    stage_kv_tile(task, shape.width, kv_tile_in(kv_tiles, stage, shape), info, key, keys.end, of_values);
+    producer_commit(kv_tiles, stage);
   }
 }
 
-DEVICE void stage_queries(const ad_gpu_attention *p, ad_attention_shape shape, char *slot, const block_place *place) {
-  const global_matrix q = group_matrix(p, &p->q, &place->sequence, place->kv_head, p->dim);
+DEVICE void stage_queries(const ad_gpu_attention *p, ad_attention_shape shape, char *stage, const block_info *info) {
+  const global_matrix q = group_matrix(p, &p->q, &info->sequence, info->kv_head, p->dim);
   NO_UNROLL for (int consumer = 0; consumer < AD_CONSUMERS; consumer++) {
-    stage_panels(queries_in(slot, shape, consumer), shape.width, &q, place->rows.first + consumer * AD_WARPGROUP_ROWS,
+    stage_panels(queries_in(stage, shape, consumer), shape.width, &q, info->rows.first + consumer * AD_WARPGROUP_ROWS,
                  matrix_is_aligned(&q));
   }
 }
 
 /// Produces the job that has the `turn`th of the parts of what attention_forward.h calls block `number`. False if
 /// there is none. Each part finds its block afresh, which leaves the copies more registers.
-DEVICE bool produce_job(const ad_forward_launch *launch, ad_attention_shape shape, attention_rings *rings,
-                        unsigned number, int turn) {
+DEVICE bool produce_job(const ad_forward_launch *launch, ad_attention_shape shape, attention_pipelines *pipelines,
+                        unsigned number, int part_index) {
   const ad_forward_task *task = find_task(launch, &number);
   const forward_block block = find_block(task, shape, number);
-  const int part = block.first_part + turn * task->part_blocks;
+  const int part = block.first_part + part_index * task->part_blocks;
   if (!has_work(&task->problem, shape, &block)) return false;
-  const job own = {(int)(task - launch->tasks), part, keys_of_part(&block.place, part, shape.step_rows)};
+  const job own = {(int)(task - launch->tasks), part, keys_of_part(&block.info, part, shape.inner_rows)};
 
-  const int slot = await_empty_slot(&rings->jobs);
-  char *memory = slot_memory(&rings->jobs, slot);
+  const int stage = producer_acquire(&pipelines->jobs);
+  char *memory = stage_memory(&pipelines->jobs, stage);
   describe_rows(&task->problem, &block, table_in(memory, shape), warpgroup_team());
   if (warpgroup_team().member == 0) {
     store_job(job_in(memory, shape), own);
-    store_place(place_in(memory, shape), &block.place);
+    store_block_info(block_info_in(memory, shape), &block.info);
   }
   const bool has_keys = own.keys.first < own.keys.end;
-  if (has_keys) stage_queries(&task->problem, shape, memory, &block.place);
-  hand_over_slot(&rings->jobs, slot);
-  if (has_keys) produce_steps(task, shape, &rings->steps, &block.place, own.keys);
-  return part + task->part_blocks < block.place.parts;
+  if (has_keys) stage_queries(&task->problem, shape, memory, &block.info);
+  producer_commit(&pipelines->jobs, stage);
+  if (has_keys) produce_kv_tiles(task, shape, &pipelines->kv_tiles, &block.info, own.keys);
+  return part + task->part_blocks < block.info.parts;
 }
 
 /// The grid goes over the blocks' numbers forwards and backwards in turn. With half as many blocks as numbers, each
 /// then gets a tile that is as far from the first as the other is from the last, and so under `causal` an equal share.
-DEVICE void produce(const ad_forward_launch *launch, ad_attention_shape shape, attention_rings *rings) {
+DEVICE void produce(const ad_forward_launch *launch, ad_attention_shape shape, attention_pipelines *pipelines) {
   const unsigned grid = (unsigned)grid_blocks();
   unsigned own = (unsigned)block_index();
   NO_UNROLL for (unsigned first = 0; first + own < launch->blocks; first += grid, own = grid - 1 - own) {
-    NO_UNROLL for (int turn = 0; produce_job(launch, shape, rings, first + own, turn); turn++) continue;
+    NO_UNROLL for (int i = 0; produce_job(launch, shape, pipelines, first + own, i); i++) continue;
   }
-  const int slot = await_empty_slot(&rings->jobs);
+  const int stage = producer_acquire(&pipelines->jobs);
   const job none = {NO_MORE_JOBS, 0, {0, 0}};
-  if (warpgroup_team().member == 0) store_job(job_in(slot_memory(&rings->jobs, slot), shape), none);
-  hand_over_slot(&rings->jobs, slot);
-  finish_producing();
+  if (warpgroup_team().member == 0) store_job(job_in(stage_memory(&pipelines->jobs, stage), shape), none);
+  producer_commit(&pipelines->jobs, stage);
+  producer_tail();
 }
 
 #endif

@@ -22,44 +22,45 @@ DEVICE void pass_turn(int consumer) { named_barrier_arrive(TURN_BARRIER + 1 - co
 typedef struct {
   const ad_gpu_attention *p;
   ad_attention_shape shape;
-  ring *steps;
-  char *slot;
+  pipeline *kv_tiles;
+  char *stage;
   int consumer;
-} consumption;
+} consumer_state;
 
 // Waits for the consumer's turn too. Returns the slot of K.
-DEVICE int start_scores(const consumption *c, accumulator scores[]) {
-  const int slot = await_filled_slot(c->steps);
-  const panel_factor q = {queries_in(c->slot, c->shape, c->consumer), true, 0};
-  const panel_factor k = {step_in(c->steps, slot, c->shape), true, 0};
+DEVICE int start_scores(const consumer_state *c, accumulator scores[]) {
+  const int stage = consumer_wait(c->kv_tiles);
+  const panel_operand q = {queries_in(c->stage, c->shape, c->consumer), true, 0};
+  const panel_operand k = {kv_tile_in(c->kv_tiles, stage, c->shape), true, 0};
   await_turn(c->consumer);
   begin_products(scores, scores_across(c->shape));
   start_product(scores, scores_across(c->shape), q, k, c->shape.width, false);
   commit_products();
-  return slot;
+  return stage;
 }
 
 // Returns the slot of V.
-DEVICE int start_sums(const consumption *c, accumulator sums[], operand_a weights[]) {
-  const int slot = await_filled_slot(c->steps);
+DEVICE int start_sums(const consumer_state *c, accumulator sums[], operand_a weights[]) {
+  const int stage = consumer_wait(c->kv_tiles);
   pin_operands(weights, scores_across(c->shape));
   begin_products(sums, sums_across(c->shape));
-  start_product_from_registers(sums, sums_across(c->shape), weights, step_in(c->steps, slot, c->shape));
+  start_product_from_registers(sums, sums_across(c->shape), weights, kv_tile_in(c->kv_tiles, stage, c->shape));
   commit_products();
-  return slot;
+  return stage;
 }
 
-DEVICE void weigh_step(const consumption *c, int key, softmax_row rows[], accumulator scores[], float decays[]) {
-  const patch at = patch_at(c->shape, false, table_in(c->slot, c->shape), key, false, NULL);
+DEVICE void weigh_tile(const consumer_state *c, int key, softmax_row rows[], accumulator scores[],
+                       float corrections[]) {
+  const warp_tile at = warp_tile_at(c->shape, false, table_in(c->stage, c->shape), key, false, NULL);
   find_logits(c->p, &at, scores, NULL);
   remove_keys(c->p, &at, scores);
-  weigh_scores(c->shape, rows, scores, NULL, score_unit(c->p), decays);
+  weigh_scores(c->shape, rows, scores, NULL, logit_scale_of(c->p), corrections);
 }
 
-DEVICE void rescale_sums(ad_attention_shape shape, accumulator sums[], const float decays[]) {
+DEVICE void rescale_sums(ad_attention_shape shape, accumulator sums[], const float corrections[]) {
   UNROLL for (int n = 0; n < sums_across(shape); n++) {
     FOR_LANE_ROWS (i) {
-      FOR_LANE_COLUMNS (j) sums[n].at[i][j] *= decays[i];
+      FOR_LANE_COLUMNS (j) sums[n].at[i][j] *= corrections[i];
     }
   }
 }
@@ -69,33 +70,33 @@ DEVICE void round_weights(ad_attention_shape shape, operand_a weights[], const a
 }
 
 // For at least one key. The first step has no sums to start, and after the last come only those.
-DEVICE void attend_to_keys(const consumption *c, short_range keys, softmax_row rows[], accumulator sums[]) {
+DEVICE void attend_to_keys(const consumer_state *c, short_range keys, softmax_row rows[], accumulator sums[]) {
   const ad_attention_shape shape = c->shape;
   accumulator scores[MOST_SCORES];
   operand_a weights[MOST_SCORES];
-  float decays[MOST_DOWN * LANE_ROWS];
-  NO_UNROLL for (int key = keys.first; key < keys.end; key += shape.step_rows) {
-    const int k_slot = start_scores(c, scores);
-    int v_slot = 0;
+  float corrections[MOST_DOWN * LANE_ROWS];
+  NO_UNROLL for (int key = keys.first; key < keys.end; key += shape.inner_rows) {
+    const int k_stage = start_scores(c, scores);
+    int v_stage = 0;
     if (key > keys.first) {
-      v_slot = start_sums(c, sums, weights);
+      v_stage = start_sums(c, sums, weights);
       pass_turn(c->consumer);
       await_products(1, scores, scores_across(shape));
     } else {
       pass_turn(c->consumer);
       await_products(0, scores, scores_across(shape));
     }
-    give_back_slot(c->steps, k_slot);
-    weigh_step(c, key, rows, scores, decays);
+    consumer_release(c->kv_tiles, k_stage);
+    weigh_tile(c, key, rows, scores, corrections);
     await_products(0, sums, sums_across(shape));
-    if (key > keys.first) give_back_slot(c->steps, v_slot);
-    rescale_sums(shape, sums, decays);
+    if (key > keys.first) consumer_release(c->kv_tiles, v_stage);
+    rescale_sums(shape, sums, corrections);
     round_weights(shape, weights, scores);
   }
 
-  const int last_v_slot = start_sums(c, sums, weights);
+  const int last_v_stage = start_sums(c, sums, weights);
   await_products(0, sums, sums_across(shape));
-  give_back_slot(c->steps, last_v_slot);
+  consumer_release(c->kv_tiles, last_v_stage);
 }
 
 DEVICE void store_rows(ad_attention_shape shape, const global_matrix *to, int row, accumulator sums[], char *scratch) {
@@ -105,57 +106,59 @@ DEVICE void store_rows(ad_attention_shape shape, const global_matrix *to, int ro
   }
   const shared_tile tile = piece_tile(scratch, sums_across(shape));
   NO_UNROLL for (int piece = 0; piece_column(tile, piece) < to->columns; piece++) {
-    spread_next_piece(tile, sums, sums_across(shape));
-    store_tile(to, wide(row + piece_row(piece)), piece_column(tile, piece), tile, PIECE_ROWS, pinned_team(warp_team()));
+    stage_next_piece(tile, sums, sums_across(shape));
+    store_tile(to, wide(row + piece_row(piece)), piece_column(tile, piece), tile, PIECE_ROWS, opaque_team(warp_team()));
   }
 }
 
-DEVICE void consume_job(const ad_forward_task *task, ad_attention_shape shape, ring *steps, char *slot, job own,
+DEVICE void consume_job(const ad_forward_task *task, ad_attention_shape shape, pipeline *kv_tiles, char *stage, job own,
                         int warp) {
-  const consumption c = {&task->problem, shape, steps, slot, warp * FRAGMENT / AD_WARPGROUP_ROWS};
+  const consumer_state c = {&task->problem, shape, kv_tiles, stage, warp * FRAGMENT / AD_WARPGROUP_ROWS};
   softmax_row rows[MOST_DOWN * LANE_ROWS];
   accumulator sums[MOST_SUMS];
   FOR_LANE_ROWS (i) rows[i] = empty_row();
   clear_accumulators(sums, sums_across(shape));
   if (own.keys.first < own.keys.end) attend_to_keys(&c, own.keys, rows, sums);
 
-  const block_place place = load_place(place_in(slot, shape));
-  const global_matrix to = finish_sums(task, &place, own.part, shape, rows, sums);
+  const block_info info = load_uniform_block_info(block_info_in(stage, shape));
+  const global_matrix to = finish_sums(task, &info, own.part, shape, rows, sums);
   // The consumer's rows of Q become its warps' scratch, once all four are done with them.
   named_barrier_wait(QUERIES_BARRIER + c.consumer, AD_WARPGROUP_THREADS);
-  char *scratch = queries_in(slot, shape, c.consumer).base + (warp & 3) * AD_WARP_SCRATCH_BYTES;
-  store_rows(shape, &to, place.rows.first + warp * FRAGMENT, sums, scratch);
+  char *scratch = queries_in(stage, shape, c.consumer).base + (warp & 3) * AD_WARP_SCRATCH_BYTES;
+  store_rows(shape, &to, info.rows.first + warp * FRAGMENT, sums, scratch);
 }
 
-DEVICE void consume(const ad_forward_launch *launch, ad_attention_shape shape, attention_rings *rings, int warp) {
+DEVICE void consume(const ad_forward_launch *launch, ad_attention_shape shape, attention_pipelines *pipelines,
+                    int warp) {
   const bool goes_first = warp < AD_CONSUMER_WARPS / 2;
   if (!goes_first) pass_turn(1);
   for (;;) {
-    const int slot = await_filled_slot(&rings->jobs);
-    const job own = load_job(job_in(slot_memory(&rings->jobs, slot), shape));
+    const int stage = consumer_wait(&pipelines->jobs);
+    const job own = load_job(job_in(stage_memory(&pipelines->jobs, stage), shape));
     if (warp_ballot(own.task == NO_MORE_JOBS)) break; // Only a vote shows ptxas that a warp leaves a loop together.
-    rings->steps.next = uniform(rings->steps.next);
-    rings->steps.phase = uniform(rings->steps.phase);
-    consume_job(&launch->tasks[own.task], shape, &rings->steps, slot_memory(&rings->jobs, uniform(slot)), own, warp);
+    pipelines->kv_tiles.next = uniform(pipelines->kv_tiles.next);
+    pipelines->kv_tiles.phase = uniform(pipelines->kv_tiles.phase);
+    consume_job(&launch->tasks[own.task], shape, &pipelines->kv_tiles, stage_memory(&pipelines->jobs, uniform(stage)),
+                own, warp);
     warp_barrier();
-    give_back_slot(&rings->jobs, slot);
+    consumer_release(&pipelines->jobs, stage);
   }
   if (goes_first) await_turn(0); // No barrier is left half full.
 }
 
 DEVICE void attend_on_wgmma(const ad_forward_launch *launch, anydim_dtype dtype, int width) {
   const ad_attention_shape shape = wgmma_prefill_shape(dtype, width);
-  attention_rings rings = rings_of(shape);
-  set_up_ring(&rings.jobs);
-  set_up_ring(&rings.steps);
+  attention_pipelines pipelines = pipelines_of(shape);
+  set_up_pipeline(&pipelines.jobs);
+  set_up_pipeline(&pipelines.kv_tiles);
   block_barrier();
   const int warp = uniform(warp_index());
   if (warp >= AD_CONSUMER_WARPS) {
     shrink_registers(PRODUCER_REGISTERS);
-    produce(launch, shape, &rings);
+    produce(launch, shape, &pipelines);
   } else {
     grow_registers(CONSUMER_REGISTERS);
-    consume(launch, shape, &rings, warp);
+    consume(launch, shape, &pipelines, warp);
   }
 }
 

@@ -8,36 +8,38 @@
 
 #include "gpu/attention_wgmma_shape.h"
 #include "gpu/kernels/attention_forward.h"
-#include "gpu/tile/ring.h"
+#include "gpu/tile/pipeline.h"
 
 typedef struct {
-  ring jobs, steps;
-} attention_rings;
+  pipeline jobs, kv_tiles;
+} attention_pipelines;
 
-DEVICE attention_rings rings_of(ad_attention_shape shape) {
-  const ad_wgmma_rings size = wgmma_rings(shape);
+DEVICE attention_pipelines pipelines_of(ad_attention_shape shape) {
+  const ad_wgmma_stages size = wgmma_stages(shape);
   char *next = aligned_shared_memory();
-  char *jobs = take_bytes(&next, size.jobs * size.job_bytes), *steps = take_bytes(&next, size.steps * size.step_bytes);
-  const attention_rings both = {ring_at(jobs, next, size.jobs, size.job_bytes),
-                                ring_at(steps, next + size.jobs * AD_SLOT_BARRIER_BYTES, size.steps, size.step_bytes)};
+  char *jobs = take_bytes(&next, size.jobs * size.job_bytes),
+       *kv_tiles = take_bytes(&next, size.kv_tiles * size.kv_tile_bytes);
+  const attention_pipelines both = {
+      pipeline_at(jobs, next, size.jobs, size.job_bytes),
+      pipeline_at(kv_tiles, next + size.jobs * AD_STAGE_BARRIER_BYTES, size.kv_tiles, size.kv_tile_bytes)};
   return both;
 }
 
 // A job's slot has each consumer's rows of Q, the table, the job, and its block_place.
 
-DEVICE panel_tile queries_in(char *slot, ad_attention_shape shape, int consumer) {
-  return panels_at(slot + consumer * wgmma_query_bytes(shape), shape.dtype, AD_WARPGROUP_ROWS);
+DEVICE panel_tile queries_in(char *stage, ad_attention_shape shape, int consumer) {
+  return panels_at(stage + consumer * wgmma_query_bytes(shape), shape.dtype, AD_WARPGROUP_ROWS);
 }
 
-DEVICE query_table table_in(char *slot, ad_attention_shape shape) {
-  return table_at(slot + AD_CONSUMERS * wgmma_query_bytes(shape), own_rows(shape));
+DEVICE query_table table_in(char *stage, ad_attention_shape shape) {
+  return table_at(stage + AD_CONSUMERS * wgmma_query_bytes(shape), own_rows(shape));
 }
 
-DEVICE char *job_in(char *slot, ad_attention_shape shape) {
-  return table_in(slot, shape).base + table_bytes(own_rows(shape));
+DEVICE char *job_in(char *stage, ad_attention_shape shape) {
+  return table_in(stage, shape).base + table_bytes(own_rows(shape));
 }
 
-DEVICE char *place_in(char *slot, ad_attention_shape shape) { return job_in(slot, shape) + CHUNK_BYTES; }
+DEVICE char *block_info_in(char *stage, ad_attention_shape shape) { return job_in(stage, shape) + CHUNK_BYTES; }
 
 enum { NO_MORE_JOBS = -1 };
 
@@ -61,17 +63,17 @@ DEVICE job load_job(const char *from) {
 }
 
 /// As recall_place, into uniform registers.
-DEVICE block_place load_place(const char *from) {
-  int words[PLACE_WORDS];
-  const int own = (int)shared_load_32(from + 4 * (pinned(lane_index()) % PLACE_WORDS));
-  UNROLL for (int i = 0; i < PLACE_WORDS; i++) words[i] = (int)shuffle_word((uint32_t)own, i);
-  block_place place;
-  __builtin_memcpy(&place, words, sizeof place);
-  return place;
+DEVICE block_info load_uniform_block_info(const char *from) {
+  int words[BLOCK_INFO_WORDS];
+  const int own = (int)shared_load_32(from + 4 * (opaque(lane_index()) % BLOCK_INFO_WORDS));
+  UNROLL for (int i = 0; i < BLOCK_INFO_WORDS; i++) words[i] = (int)shuffle_word((uint32_t)own, i);
+  block_info info;
+  __builtin_memcpy(&info, words, sizeof info);
+  return info;
 }
 
-DEVICE panel_tile step_in(const ring *steps, int slot, ad_attention_shape shape) {
-  return panels_at(slot_memory(steps, slot), shape.dtype, shape.step_rows);
+DEVICE panel_tile kv_tile_in(const pipeline *kv_tiles, int stage, ad_attention_shape shape) {
+  return panels_at(stage_memory(kv_tiles, stage), shape.dtype, shape.inner_rows);
 }
 
 #endif

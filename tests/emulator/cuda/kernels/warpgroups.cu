@@ -1,28 +1,28 @@
 // The kernels that warpgroups.h describes.
 #include "cuda/kernels/warpgroups.h"
 
-#include "gpu/tile/ring.h"
+#include "gpu/tile/pipeline.h"
 
 enum { ACROSS = PRODUCT_COLUMNS / FRAGMENT, DEEP = PRODUCT_STEP / FRAGMENT };
 
-DEVICE panel_tile tile_in(const ring *steps, int slot) {
-  return panels_at(slot_memory(steps, slot), ANYDIM_F16, PRODUCT_STEP);
+DEVICE panel_tile tile_in(const pipeline *k_tiles, int stage) {
+  return panels_at(stage_memory(k_tiles, stage), ANYDIM_F16, PRODUCT_STEP);
 }
 
-DEVICE void produce(const product_args *args, ring *steps) {
+DEVICE void produce(const product_args *args, pipeline *k_tiles) {
   const global_matrix b = matrix_at(args->b, ANYDIM_F16, args->k, PRODUCT_COLUMNS, PRODUCT_COLUMNS, 1);
   for (int k = 0; k < args->k; k += PRODUCT_STEP) {
-    const int slot = await_empty_slot(steps);
-    shared_tile panel = panel_from(tile_in(steps, slot), 0);
+    const int stage = producer_acquire(k_tiles);
+    shared_tile panel = panel_from(tile_in(k_tiles, stage), 0);
     panel.is_for_wgmma = args->bug != SOFTWARE_SWIZZLE;
     stage_padded(panel, PRODUCT_STEP, &b, k, 0, warpgroup_team());
     if (args->bug == COPIES_NOT_EXPECTED) {
-      mbarrier_arrive(filled_barrier(steps, slot));
+      mbarrier_arrive(full_barrier(k_tiles, stage));
     } else {
-      hand_over_slot(steps, slot);
+      producer_commit(k_tiles, stage);
     }
   }
-  finish_producing();
+  producer_tail();
 }
 
 DEVICE void load_rows(operand_a a[DEEP], const product_args *args, int k) {
@@ -32,12 +32,12 @@ DEVICE void load_rows(operand_a a[DEEP], const product_args *args, int k) {
   }
 }
 
-DEVICE void multiply_step(const product_args *args, ring *steps, accumulator sums[ACROSS], operand_a a[DEEP]) {
+DEVICE void multiply_k_tile(const product_args *args, pipeline *k_tiles, accumulator sums[ACROSS], operand_a a[DEEP]) {
   const wgmma_bug bug = args->bug;
   if (bug == PROXY_FENCE_BEFORE_THE_DATA) async_proxy_fence();
-  mbarrier_wait(filled_barrier(steps, steps->next), steps->phase);
+  mbarrier_wait(full_barrier(k_tiles, k_tiles->next), k_tiles->phase);
   if (bug != MISSING_PROXY_FENCE && bug != PROXY_FENCE_BEFORE_THE_DATA) async_proxy_fence();
-  const int slot = take_slot(steps);
+  const int stage = advance_pipeline(k_tiles);
 
   pin_operands(a, DEEP);
   if (bug != MISSING_PIN) pin_sums(sums, ACROSS);
@@ -45,23 +45,23 @@ DEVICE void multiply_step(const product_args *args, ring *steps, accumulator sum
   if (bug == SUMS_CHANGED_AFTER_THE_FENCE) sums[1].at[1][2] += 1;
   if (bug == OPERAND_CHANGED_AFTER_THE_FENCE) a[3].quarters[1] ^= 1;
   if (bug != WARP_SKIPS_A_PRODUCT || warp_index() != 5)
-    start_product_from_registers(sums, ACROSS, a, tile_in(steps, slot));
+    start_product_from_registers(sums, ACROSS, a, tile_in(k_tiles, stage));
   if (bug != MISSING_WGMMA_COMMIT) commit_products();
 
   if (bug == SUMS_CHANGED_BEFORE_THE_WAIT) sums[2].at[0][1] = 0;
   if (bug == OPERAND_CHANGED_BEFORE_THE_WAIT) a[0].quarters[2] ^= 1;
-  if (bug == SLOT_GIVEN_BACK_EARLY) give_back_slot(steps, slot);
+  if (bug == STAGE_RELEASED_EARLY) consumer_release(k_tiles, stage);
   if (bug != MISSING_WGMMA_WAIT) await_products(0, sums, ACROSS);
-  if (bug != SLOT_GIVEN_BACK_EARLY && bug != SLOT_NEVER_GIVEN_BACK) give_back_slot(steps, slot);
+  if (bug != STAGE_RELEASED_EARLY && bug != STAGE_NEVER_RELEASED) consumer_release(k_tiles, stage);
 }
 
-DEVICE void consume(const product_args *args, ring *steps) {
+DEVICE void consume(const product_args *args, pipeline *k_tiles) {
   accumulator sums[ACROSS];
   operand_a a[DEEP];
   clear_accumulators(sums, ACROSS);
   for (int k = 0; k < args->k; k += PRODUCT_STEP) {
     load_rows(a, args, k);
-    multiply_step(args, steps, sums, a);
+    multiply_k_tile(args, k_tiles, sums, a);
   }
   if (args->bug == UNANSWERED_NAMED_BARRIER && warp_index() < 4) named_barrier_wait(1, 2 * AD_WARPGROUP_THREADS);
   for (int n = 0; n < ACROSS; n++) {
@@ -74,15 +74,16 @@ DEVICE void consume(const product_args *args, ring *steps) {
 
 KERNEL(warpgroups_product, product_args, AD_WGMMA_THREADS, 1) {
   char *memory = aligned_shared_memory();
-  ring steps = ring_at(memory, memory + PRODUCT_SLOTS * PRODUCT_SLOT_BYTES, PRODUCT_SLOTS, PRODUCT_SLOT_BYTES);
-  set_up_ring(&steps);
+  pipeline k_tiles =
+      pipeline_at(memory, memory + PRODUCT_STAGES * PRODUCT_STAGE_BYTES, PRODUCT_STAGES, PRODUCT_STAGE_BYTES);
+  set_up_pipeline(&k_tiles);
   block_barrier();
   if (warp_index() >= AD_CONSUMER_WARPS) {
     shrink_registers(40);
-    produce(&args, &steps);
+    produce(&args, &k_tiles);
   } else {
     grow_registers(args.bug == TOO_MANY_REGISTERS ? 240 : 232);
-    consume(&args, &steps);
+    consume(&args, &k_tiles);
   }
 }
 

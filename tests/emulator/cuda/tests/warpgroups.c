@@ -9,7 +9,7 @@
 enum { K = 4 * PRODUCT_STEP, SUMS = PRODUCT_ROWS * PRODUCT_COLUMNS };
 
 static const test_launch product = {"warpgroups", "warpgroups_product", 1, 384,
-                                    PRODUCT_SLOTS *(PRODUCT_SLOT_BYTES + 16)};
+                                    PRODUCT_STAGES *(PRODUCT_STAGE_BYTES + 16)};
 
 // Small integers, so that every sum is exact.
 static int element(int index) { return (index * 7 + index / 13 * index % 31) % 11 - 5; }
@@ -78,8 +78,8 @@ static const struct {
     {MISSING_PROXY_FENCE, false, "no async_proxy_fence since that was written"},
     {PROXY_FENCE_BEFORE_THE_DATA, false, "no async_proxy_fence since that was written"},
     {COPIES_NOT_EXPECTED, false, "where a copy is under way"},
-    {SLOT_GIVEN_BACK_EARLY, true, "b was overwritten"},
-    {SLOT_NEVER_GIVEN_BACK, false, "waits for ever at"},
+    {STAGE_RELEASED_EARLY, true, "b was overwritten"},
+    {STAGE_NEVER_RELEASED, false, "waits for ever at"},
     {WARP_SKIPS_A_PRODUCT, false, "warps 4 and 5 have not run the same wgmmas"},
     {TOO_MANY_REGISTERS, false, "waits for ever at"},
     {UNANSWERED_NAMED_BARRIER, false, "waits for ever at"},

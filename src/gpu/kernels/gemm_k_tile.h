@@ -1,6 +1,6 @@
 // A warp's share of one step of a product: sums += a·b from tiles in shared memory, on tensor cores or by FMA.
-#ifndef AD_GPU_KERNELS_GEMM_STEP_H
-#define AD_GPU_KERNELS_GEMM_STEP_H
+#ifndef AD_GPU_KERNELS_GEMM_K_TILE_H
+#define AD_GPU_KERNELS_GEMM_K_TILE_H
 
 #include "gpu/kernels/gemm_matrices.h"
 
@@ -19,21 +19,21 @@ DEVICE int first_warp_column(ad_gemm_shape shape) {
 /// A step of a or of b, with the rows that it has in global memory. Its places are a's rows, or b's columns.
 typedef struct {
   shared_tile tile;
-  bool rows_are_places; ///< A constant. Otherwise the tile's rows count k.
-  int first;            ///< The warp's first place.
-} factor_tile;
+  bool is_k_major; ///< A constant. Otherwise the tile's rows count k.
+  int first;       ///< The warp's first place.
+} operand_tile;
 
-DEVICE void step_on_tensor_cores(ad_gemm_shape shape, accumulator sums[], factor_tile a, factor_tile b) {
+DEVICE void multiply_on_tensor_cores(ad_gemm_shape shape, accumulator sums[], operand_tile a, operand_tile b) {
   const int down = warp_rows(shape) / FRAGMENT, across = warp_columns(shape) / FRAGMENT;
   UNROLL for (int k = 0; k < shape.depth; k += FRAGMENT) {
     operand_a left[MOST_SIDE];
     UNROLL for (int m = 0; m < down; m++) {
-      const int place = a.first + m * FRAGMENT;
-      left[m] = a.rows_are_places ? load_a(a.tile, place, k) : load_a_transposed(a.tile, k, place);
+      const int mn = a.first + m * FRAGMENT;
+      left[m] = a.is_k_major ? load_a(a.tile, mn, k) : load_a_transposed(a.tile, k, mn);
     }
     UNROLL for (int n = 0; n < across; n++) {
-      const int place = b.first + n * FRAGMENT;
-      const operand_b right = b.rows_are_places ? load_b_transposed(b.tile, place, k) : load_b(b.tile, k, place);
+      const int mn = b.first + n * FRAGMENT;
+      const operand_b right = b.is_k_major ? load_b_transposed(b.tile, mn, k) : load_b(b.tile, k, mn);
       UNROLL for (int m = 0; m < down; m++) multiply_add(shape.dtype, &sums[m * across + n], left[m], right);
     }
   }
@@ -42,43 +42,42 @@ DEVICE void step_on_tensor_cores(ad_gemm_shape shape, accumulator sums[], factor
 enum { FMA_DEPTH = 4 }; // A chunk of f32.
 
 /// Elements k to k + 3 at one place of a fragment, of f32.
-DEVICE void load_along_k(float to[FMA_DEPTH], factor_tile from, int fragment, int lane_place, int k) {
+DEVICE void load_along_k(float to[FMA_DEPTH], operand_tile from, int fragment, int lane_mn, int k) {
   const int first = from.first + fragment * FRAGMENT;
-  if (from.rows_are_places) {
-    const bits128 chunk =
-        shared_load_128(tile_address_from(from.tile, tile_offset(from.tile, lane_place, 0), first, k));
+  if (from.is_k_major) {
+    const bits128 chunk = shared_load_128(tile_address_from(from.tile, tile_offset(from.tile, lane_mn, 0), first, k));
     UNROLL for (int e = 0; e < FMA_DEPTH; e++) to[e] = float_of_bits(chunk.words[e]);
   } else {
     UNROLL for (int e = 0; e < FMA_DEPTH; e++) {
-      to[e] = shared_load_float(tile_address_from(from.tile, tile_offset(from.tile, k + e, lane_place), 0, first));
+      to[e] = shared_load_float(tile_address_from(from.tile, tile_offset(from.tile, k + e, lane_mn), 0, first));
     }
   }
 }
 
 /// The same, widened from f16 or bf16.
-DEVICE void widen_along_k(float to[FMA_DEPTH], factor_tile from, int fragment, int lane_place, int k) {
+DEVICE void widen_along_k(float to[FMA_DEPTH], operand_tile from, int fragment, int lane_mn, int k) {
   const int first = from.first + fragment * FRAGMENT;
-  if (from.rows_are_places) {
-    const bits64 halves = shared_load_64(tile_address_from(from.tile, tile_offset(from.tile, lane_place, 0), first, k));
+  if (from.is_k_major) {
+    const bits64 halves = shared_load_64(tile_address_from(from.tile, tile_offset(from.tile, lane_mn, 0), first, k));
     UNROLL for (int e = 0; e < FMA_DEPTH; e++) {
       to[e] = widen_half(from.tile.dtype, (uint16_t)(halves.words[e / 2] >> e % 2 * 16));
     }
   } else {
     UNROLL for (int e = 0; e < FMA_DEPTH; e++) {
-      const int offset = tile_offset(from.tile, k + e, lane_place & ~1);
+      const int offset = tile_offset(from.tile, k + e, lane_mn & ~1);
       const uint32_t pair = shared_load_32(tile_address_from(from.tile, offset, 0, first));
-      to[e] = widen_half(from.tile.dtype, (uint16_t)(pair >> (lane_place & 1) * 16));
+      to[e] = widen_half(from.tile.dtype, (uint16_t)(pair >> (lane_mn & 1) * 16));
     }
   }
 }
 
 /// Either, for each of the lane's columns of a fragment of b.
-DEVICE void load_columns_along_k(float to[LANE_COLUMNS][FMA_DEPTH], factor_tile b, int fragment, int k) {
+DEVICE void load_columns_along_k(float to[LANE_COLUMNS][FMA_DEPTH], operand_tile b, int fragment, int k) {
   if (b.tile.dtype != ANYDIM_F32) {
     FOR_LANE_COLUMNS (j) widen_along_k(to[j], b, fragment, lane_column(j), k);
     return;
   }
-  if (b.rows_are_places) {
+  if (b.is_k_major) {
     FOR_LANE_COLUMNS (j) load_along_k(to[j], b, fragment, lane_column(j), k);
     return;
   }
@@ -89,7 +88,7 @@ DEVICE void load_columns_along_k(float to[LANE_COLUMNS][FMA_DEPTH], factor_tile 
   }
 }
 
-DEVICE void step_by_fma(ad_gemm_shape shape, accumulator sums[], factor_tile a, factor_tile b) {
+DEVICE void multiply_by_fma(ad_gemm_shape shape, accumulator sums[], operand_tile a, operand_tile b) {
   const int rows = warp_rows(shape) / FRAGMENT * LANE_ROWS, across = warp_columns(shape) / FRAGMENT;
   NO_UNROLL for (int k = 0; k < shape.depth; k += FMA_DEPTH) {
     float left[MOST_SIDE * LANE_ROWS][FMA_DEPTH], right[LANE_COLUMNS][FMA_DEPTH];
