@@ -163,11 +163,12 @@ static bool check_usual_decoder(model *self) {
   char *keys = is_known(text) ? NULL : list_keys(text->config, may_change_a_shape);
   sizer sizes = {self, text, {.batch = 1, .shards = 1}, .changed = NULL};
   const bool is_gated = is_known(text) || size_of(&sizes, SIZE_GATED);
+  const char *type = field_text(text->config, "model_type");
   if (keys || !is_gated)
     error_set(
         "the family '%s' is unknown, and %s%s. Name a folder that has its safetensors files, or a --python whose "
         "transformers can build it (%s)",
-        field_text(text->config, "model_type"),
+        type[0] ? type : "(no model_type)",
         keys ? "these keys, which advise does not understand, may change a shape: "
              : "its activation (hidden_act) does not tell whether the feed-forward block has two matrices or three",
         keys ? keys : "", why);

@@ -92,7 +92,7 @@ static bool find_varied(const model *whole, const char *key, resize *found) {
       *found = (resize){stack, name, 0};
       if (is_it) return true;
     }
-  return error_set("--vary: '%s' is no size that advise reads%s", key, suggestion_hint(&nearest));
+  return error_set("--vary: '%s' is no size that advise reads%s", key, suggestion_hint_or_list(&nearest, "it reads"));
 }
 
 // As if the config had been edited, so that whatever follows from the key follows. False, with an error, if that breaks

@@ -1,4 +1,4 @@
-// The nearest name, by edit distance.
+// The nearest name, by edit distance and by what two names have in common.
 #include "base/suggest.h"
 
 #include <ctype.h>
@@ -33,20 +33,48 @@ static size_t edit_distance(const char *a, size_t a_length, const char *b, size_
   return rows[a_length % 3][b_length];
 }
 
+// Whether `part` abbreviates `whole` or is a piece of it, as "dim" is of "head-dim". Two letters count only at the
+// start.
+static bool is_part_of(const char *part, const char *whole) {
+  const size_t length = strlen(part);
+  for (const char *start = whole; *start && length >= (start == whole ? 2 : 3); start++) {
+    size_t same = 0;
+    while (same < length && alike(part[same], start[same])) same++;
+    if (same == length) return true;
+  }
+  return false;
+}
+
+static void add_name(suggestion *nearest, const char *name) {
+  static const char CUT[] = "...";
+  const size_t used = strlen(nearest->names), room = sizeof nearest->names - used;
+  if ((size_t)snprintf(nearest->names + used, room, "%s%s", used ? ", " : "", name) >= room)
+    memcpy(nearest->names + sizeof nearest->names - sizeof CUT, CUT, sizeof CUT);
+}
+
 void suggestion_consider(suggestion *nearest, const char *candidate) {
-  const size_t typed_length = strlen(nearest->typed), length = strlen(candidate);
-  if (typed_length == 0 || typed_length > LONGEST_NAME || length > LONGEST_NAME) return;
-  const size_t distance = edit_distance(nearest->typed, typed_length, candidate, length);
+  add_name(nearest, candidate);
+  const char *typed = nearest->typed + strspn(nearest->typed, "-"), *name = candidate + strspn(candidate, "-");
+  const size_t typed_length = strlen(typed), length = strlen(name);
+  if (typed_length == 0 || typed_length > LONGEST_NAME || strlen(candidate) > LONGEST_NAME) return;
+  const size_t distance = edit_distance(typed, typed_length, name, length);
   const bool near = distance <= (typed_length + 2) / 3 && distance < length;
-  const bool shortened =
-      typed_length >= 2 && edit_distance(nearest->typed, typed_length, candidate, smaller(length, typed_length)) == 0;
-  if (!(near || shortened) || (nearest->best[0] && distance >= nearest->distance)) return;
-  memcpy(nearest->best, candidate, length + 1);
-  nearest->distance = distance;
+  const bool overlaps = is_part_of(typed, name) || (length >= 3 && is_part_of(name, typed));
+  // One slip of the fingers is the likeliest, then a name that is longer or shorter, and only then several slips.
+  const size_t rank = distance <= 1 || overlaps ? distance : LONGEST_NAME + distance;
+  if (!(near || overlaps) || (nearest->best[0] && rank >= nearest->rank)) return;
+  memcpy(nearest->best, candidate, strlen(candidate) + 1);
+  nearest->rank = rank;
 }
 
 const char *suggestion_hint(suggestion *nearest) {
   if (!nearest->best[0]) return "";
   snprintf(nearest->hint, sizeof nearest->hint, "; did you mean '%s'?", nearest->best);
+  return nearest->hint;
+}
+
+const char *suggestion_hint_or_list(suggestion *nearest, const char *lead_in) {
+  if (nearest->best[0] || !nearest->names[0]) return suggestion_hint(nearest);
+  snprintf(nearest->hint, sizeof nearest->hint, "; %s %s", lead_in, nearest->names);
   return nearest->hint;
 }

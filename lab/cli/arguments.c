@@ -46,7 +46,8 @@ bool command_find_flag(const command *self, const char *word, flag *found) {
     suggestion_consider(&nearest, spelled);
     free(spelled);
   }
-  error_set("%s has no flag %.*s%s", self->name, (int)strcspn(word, "="), word, suggestion_hint(&nearest));
+  const char *hint = suggestion_hint(&nearest);
+  error_set("%s has no flag %.*s%s", self->name, (int)strcspn(word, "="), word, hint[0] ? hint : "; --help lists them");
   free(typed);
   return false;
 }

@@ -69,7 +69,7 @@ static bool check_operation(const char *name) {
     if (strcmp((*table)->name, name) == 0) return true;
     suggestion_consider(&nearest, (*table)->name);
   }
-  return error_set("no operation is named '%s'%s", name, suggestion_hint(&nearest));
+  return error_set("no operation is named '%s'%s", name, suggestion_hint_or_list(&nearest, "the operations are"));
 }
 
 static bool is_chosen(const word_list *names, const conf_table *table) {

@@ -119,6 +119,11 @@ static void say_other_impl(const json_t *phase, const char *label, double ms, te
 
 static void say_times(const json_t *advice, const json_t *phase, json_t *sentences, text_buffer *text) {
   const double ms = field_number(phase, "ms");
+  if (!(ms > 0)) {
+    text_add(text, "No operator could be timed; the records say why");
+    end_sentence(sentences, text);
+    return;
+  }
   text_printf(text, "With %s, the products and attention of one pass take %s", field_text(advice, "impl"),
               word_time(ms).text);
   if (field_number(advice, "tp") > 1) text_printf(text, " on each of %.0f shards", field_number(advice, "tp"));

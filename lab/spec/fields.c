@@ -31,15 +31,9 @@ bool is_nothing(const json_t *value) {
 static bool refuse_key(const origins *from, const json_t *value, const char *what, const char *key,
                        const char *const *keys) {
   suggestion nearest = {.typed = key};
-  text_buffer known = {0};
-  for (size_t i = 0; keys[i]; i++) {
-    suggestion_consider(&nearest, keys[i]);
-    text_printf(&known, "%s%s", i ? ", " : "; its keys are ", keys[i]);
-  }
-  const char *hint = suggestion_hint(&nearest);
-  origins_fail(from, value, "unknown key '%s' in %s%s", key, what, hint[0] ? hint : text_string(&known));
-  text_free(&known);
-  return false;
+  for (size_t i = 0; keys[i]; i++) suggestion_consider(&nearest, keys[i]);
+  return origins_fail(from, value, "unknown key '%s' in %s%s", key, what,
+                      suggestion_hint_or_list(&nearest, "its keys are"));
 }
 
 bool expect_mapping(const origins *from, const json_t *value, const char *what, const char *const *keys) {

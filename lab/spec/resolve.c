@@ -73,7 +73,8 @@ static bool check_names(const origins *from, const json_t *names, const json_t *
     const char *known;
     json_t *written;
     json_object_foreach ((json_t *)experiments, known, written) suggestion_consider(&nearest, known);
-    return origins_fail(from, name, "no experiment is named '%s'%s", nearest.typed, suggestion_hint(&nearest));
+    return origins_fail(from, name, "no experiment is named '%s'%s", nearest.typed,
+                        suggestion_hint_or_list(&nearest, "the experiments are"));
   }
   return true;
 }

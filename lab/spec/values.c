@@ -42,15 +42,22 @@ static bool parse_part(const axis *which, const char *text, size_t length, int64
   return ok;
 }
 
+// Also 96-128 and 96:128, so that they are refused as ranges and not as numbers.
+static bool is_meant_as_range(const char *text) {
+  const size_t digits = strspn(text, "0123456789");
+  return strstr(text, "..") || (digits > 0 && (text[digits] == '-' || text[digits] == ':'));
+}
+
 static bool parse_range(const axis *which, const char *text, range *found) {
-  const char *dots = strstr(text, ".."), *last = dots + 2, *mark = last + strcspn(last, ":xX");
+  const char *dots = strstr(text, "..");
+  // "64...128" would end at 0.128.
+  if (!dots || dots[2] == '.') return error_set("'%s' is no range; write 64..128, 64..128:8 or 64..1024x2", text);
+  const char *last = dots + 2, *mark = last + strcspn(last, ":xX");
   *found = (range){.increment = 1, .multiplies = *mark && *mark != ':'};
   const axis increment = {.name = found->multiplies ? "the factor" : "the step",
                           .type = AXIS_INTEGER,
                           .min = found->multiplies ? 2 : 1,
                           .max = INT32_MAX};
-  // "64...128" would end at 0.128.
-  if (*last == '.') return error_set("'%s' is no range; write 64..128, 64..128:8 or 64..1024x2", text);
   if (!parse_part(which, text, (size_t)(dots - text), &found->first) ||
       !parse_part(which, last, (size_t)(mark - last), &found->last) ||
       (*mark && !parse_part(&increment, mark + 1, strlen(mark + 1), &found->increment)))
@@ -63,7 +70,7 @@ static bool parse_range(const axis *which, const char *text, range *found) {
 
 json_t *item_parse(const axis *which, const char *text) {
   if (which->type != AXIS_INTEGER && which->type != AXIS_NUMBER) return axis_parse(which, text);
-  if (which->type == AXIS_NUMBER || !strstr(text, "..")) return parse_number(which, text);
+  if (which->type == AXIS_NUMBER || !is_meant_as_range(text)) return parse_number(which, text);
   range sizes;
   if (!parse_range(which, text, &sizes)) return NULL;
   if (sizes.increment == 1) return json_sprintf("%" PRId64 "..%" PRId64, sizes.first, sizes.last);

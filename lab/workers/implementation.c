@@ -14,7 +14,7 @@ static const struct peer_name {
   implementation_kind kind;
   const char *only_workload, *help;
 } PEER_NAMES[] = {
-    {"blas", IMPLEMENTATION_BLAS, NULL, "the first of the next four that is found"},
+    {"blas", IMPLEMENTATION_BLAS, NULL, "the first that is found of MKL, OpenBLAS, BLIS and oneDNN"},
     {"blas:mkl", IMPLEMENTATION_BLAS, NULL, "Intel's MKL, in f32"},
     {"blas:openblas", IMPLEMENTATION_BLAS, NULL, "OpenBLAS, in f32"},
     {"blas:blis", IMPLEMENTATION_BLAS, NULL, "BLIS, in f32"},
@@ -58,7 +58,9 @@ static bool refuse_unknown(const char *name) {
   for (size_t i = 0; i < COUNT_OF(PEER_NAMES); i++) suggestion_consider(&nearest, PEER_NAMES[i].name);
   for (int i = 0; workload_at(i); i++)
     for (const variant *row = workload_at(i)->variants; row->name; row++) suggestion_consider(&nearest, row->name);
-  return error_set("no implementation is named '%s'%s", name, suggestion_hint(&nearest));
+  const char *hint = suggestion_hint(&nearest);
+  return error_set("no implementation is named '%s'%s", name,
+                   hint[0] ? hint : "; `anydim bench WORKLOAD --help` lists them");
 }
 
 static bool parse_name(const char *name, implementation *impl) {

@@ -119,7 +119,8 @@ json_t *blas_open(const char *name, const char *prefix) {
   if (strchr(name, '/') || strstr(name, ".so")) return open_file(name, "blas");
   json_t *peer = prefix ? open_first(name, prefix) : NULL;
   if (!peer) peer = open_first(name, NULL);
-  if (!peer) error_set("%s was not found: run `make peers`, or give its path as blas:/PATH", *name ? name : "a BLAS");
+  const char *remedy = strcmp(name, "blis") == 0 ? "install it" : "run `make peers`"; // which has all but BLIS
+  if (!peer) error_set("%s was not found: %s, or give its path as blas:/PATH", *name ? name : "a BLAS", remedy);
   return peer;
 }
 

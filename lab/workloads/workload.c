@@ -28,7 +28,7 @@ const workload *workload_find(const char *name) {
   for (size_t i = 0; i < COUNT_OF(WORKLOADS); i++)
     if (strcmp(WORKLOADS[i]->name, name) == 0) return WORKLOADS[i];
   for (size_t i = 0; i < COUNT_OF(WORKLOADS); i++) suggestion_consider(&nearest, WORKLOADS[i]->name);
-  error_set("no workload is named '%s'%s", name, suggestion_hint(&nearest));
+  error_set("no workload is named '%s'%s", name, suggestion_hint_or_list(&nearest, "the workloads are"));
   return NULL;
 }
 
@@ -52,15 +52,8 @@ static json_t *default_value(const axis *which, const json_t *values) {
 
 bool workload_refuse_axis(const workload *work, const char *name) {
   suggestion nearest = {.typed = name};
-  text_buffer known = {0};
-  for (const axis *which = work->axes; which->name; which++) {
-    suggestion_consider(&nearest, which->name);
-    text_printf(&known, "%s%s", which == work->axes ? "; it has " : ", ", which->name);
-  }
-  const char *hint = suggestion_hint(&nearest);
-  error_set("%s has no axis '%s'%s", work->name, name, hint[0] ? hint : text_string(&known));
-  text_free(&known);
-  return false;
+  for (const axis *which = work->axes; which->name; which++) suggestion_consider(&nearest, which->name);
+  return error_set("%s has no axis '%s'%s", work->name, name, suggestion_hint_or_list(&nearest, "it has"));
 }
 
 static bool has_only_known_axes(const workload *work, const json_t *given) {

@@ -43,8 +43,8 @@ try:
     import anydim._native as native
 except ImportError as error:
     raise ImportError(
-        f"anydim's C library did not load: {error}. `pip install .` builds it, and so does `make` where Python's "
-        "headers are installed"
+        f"anydim's C library did not load: {error}. `pip install .` builds it. To use a checkout instead, run `make` "
+        "with Python's headers installed, and add build/lib to LD_LIBRARY_PATH"
     ) from None
 
 __all__ = ["choose_threads", "native"]

@@ -107,8 +107,9 @@ static bool is_numpy_bfloat16(PyObject *array) {
 }
 
 static bool refuse_dtype(const char *name, PyObject *array) {
-  const char *reason = is_byte_swapped(array) ? "whose byte order is not this machine's"
-                                              : "and anydim computes on float32, float16 and bfloat16";
+  const char *reason = is_byte_swapped(array)      ? "whose byte order is not this machine's"
+                       : strcmp(name, "mask") == 0 ? "and must be bool, float32, float16 or bfloat16"
+                                                   : "and anydim computes on float32, float16 and bfloat16";
   PyObject *dtype = PyObject_GetAttrString(array, "dtype");
   if (dtype) refuse(PyExc_TypeError, "%s has dtype %S, %s", name, dtype, reason);
   Py_XDECREF(dtype);

@@ -36,7 +36,11 @@ static anydim_status start(ad_gpu *gpu) {
                 "this build has no %s back end, since its compiler was missing (%s): install that, and "
                 "build anydim again, with pip by --force-reinstall --no-cache-dir",
                 gpu->driver->name, gpu->code->why_missing);
-  if (!gpu->code->toolkit_version) return fail(ANYDIM_NO_DEVICE, "this build has no %s back end", gpu->driver->name);
+  if (!gpu->code->toolkit_version)
+    return fail(
+        ANYDIM_NO_DEVICE,
+        "this build has no %s back end: `make GPU=%s` builds one, and docs/install.md has the option for pip and CMake",
+        gpu->driver->name, gpu->driver->name);
   TRY(gpu->driver->open(gpu->index, gpu->code, &gpu->properties, &gpu->context));
   TRY(ad_gpu_enter(gpu));
   return ad_gpu_leave(gpu, create_stream(gpu));

@@ -236,6 +236,15 @@ def test_a_model_of_round_sizes_has_nothing_to_gain_and_gets_the_usual_folder(an
     anydim("report", run)
     assert "Nothing to gain" in (run / "report.html").read_text()
 
+    # As when other work on the machine has disturbed every measurement.
+    advice = json.loads((run / "advice.json").read_text())
+    advice["phases"][0]["ms"] = 0
+    (run / "advice.json").write_text(json.dumps(advice))
+    anydim("report", run)
+    report = (run / "report.md").read_text()
+    assert "No operator could be timed" in report
+    assert "one pass take" not in report
+
 
 @pytest.mark.parametrize(
     ("text", "cause"),

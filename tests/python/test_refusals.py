@@ -49,7 +49,7 @@ BAD_ATTENTION = [
     ({"v": X.astype(np.float16)}, ValueError, "must share one"),
     ({"k": X[:, :, :2], "v": X[:, :, :2], "causal": True}, ValueError, 'align must be set.*"end" to decode'),
     ({"mask": np.ones((2, 2), bool)}, ValueError, "mask has shape"),
-    ({"mask": np.ones((3, 3), np.int64)}, TypeError, "mask has dtype int64"),
+    ({"mask": np.ones((3, 3), np.int64)}, TypeError, "mask has dtype int64, and must be bool"),
     ({"kv_lengths": np.ones(2)}, TypeError, "kv_lengths has dtype float64, and must hold integers"),
     ({"kv_lengths": [1, 2, 3]}, ValueError, "kv_lengths has shape"),
     ({"kv_lengths": 2}, TypeError, "kv_lengths is of type int"),
