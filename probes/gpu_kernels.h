@@ -8,7 +8,7 @@ enum {
   PROBE_THREADS = 256,
   PROBE_DELAY_THREADS = 64, // whole warps of either width
   PROBE_CHAINS = 8,         // independent sums in a thread, or fragments in a warp: enough to hide a latency of 32
-  PROBE_FMA_REPEATS = 16,   // in a step, so that the loop's own instructions take under 3% of the issue slots
+  PROBE_FMA_REPEATS = 16,   // in an iteration, so that the loop's own instructions take under 3% of the issue slots
   PROBE_CHUNKS_AT_ONCE = 4, // of 16 bytes, that a thread has in flight from each array
   PROBE_SHARED_BYTES = 512, // one fragment of halves
 };

@@ -20,7 +20,7 @@ struct gpu_probes {
 
 static char message[512];
 
-// The launcher reports through this, and the library's own is hidden.
+// The launcher reports its errors through this function. The library's own copy is not exported.
 void ad_set_error(const char *format, ...) {
   va_list values;
   va_start(values, format);

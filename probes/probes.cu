@@ -4,6 +4,7 @@
 #include "gpu/tile/elements.h"
 #include "gpu/tile/tile.h"
 
+// Keeps the compiler from removing the work that made `sum`. The store never happens.
 DEVICE void keep(const probe_rate_args *args, float sum) {
   if (sum == -args->seed) global_store_float(args->sink, sum);
 }
@@ -33,8 +34,8 @@ DEVICE void multiply_fragments(anydim_dtype dtype, const probe_rate_args *args) 
   accumulator sums[PROBE_CHAINS];
   UNROLL for (int n = 0; n < PROBE_CHAINS; n++) {
     FOR_LANE_ROWS (i) {
-      FOR_LANE_COLUMNS (j)
-        sums[n].at[i][j] = args->seed * (float)(n * LANE_COLUMNS + j); // so that none repeats another
+      // distinct, or the compiler would merge the chains
+      FOR_LANE_COLUMNS (j) sums[n].at[i][j] = args->seed * (float)(n * LANE_COLUMNS + j);
     }
   }
   NO_UNROLL for (int iteration = 0; iteration < args->iterations; iteration++) {

@@ -13,7 +13,7 @@
 #define DROPOUT_MIX_1 0x85ebca6bu          // MurmurHash3's two finalising multipliers.
 #define DROPOUT_MIX_2 0xc2b2ae35u
 
-/// One step of the SplitMix64 generator, `position` + 1 steps on from `state`.
+/// Output number `position`, from 0, of a SplitMix64 generator that is seeded with `state`.
 PORTABLE uint64_t dropout_split(uint64_t state, int64_t position) {
   uint64_t z = state + ((uint64_t)position + 1) * 0x9e3779b97f4a7c15u;
   z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9u;
@@ -25,7 +25,7 @@ PORTABLE uint64_t dropout_row_key(uint64_t seed, int64_t batch, int64_t head, in
   return dropout_split(dropout_split(dropout_split(dropout_split(seed, 0), batch), head), query);
 }
 
-/// The row's key with which key j has the draw of key j + `keys`.
+/// Shifts a row's hash key, so that attention key j gets the draw that key j + `keys` had.
 PORTABLE uint64_t dropout_skip_keys(uint64_t row_key, uint32_t keys) {
   return (row_key >> 32 << 32) | (uint32_t)((uint32_t)row_key + keys * DROPOUT_KEY_MULTIPLIER);
 }

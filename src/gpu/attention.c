@@ -1,17 +1,19 @@
-// Forward attention on a GPU: sorts a group's problems by the kernels that they need, and launches each kernel once for
-// as many of them as its arguments hold. Packing comes before, and the merging of split keys after, where they are
-// needed. The host cannot read the lengths of packed queries, so both prefill and decode are launched for those, and
-// each takes the sequences that suit it.
+// Forward attention on a GPU. A group's problems are sorted by the kernel that they need, and each launch takes as many
+// as its arguments can hold. Where needed, an aligning copy of K and V comes before, and split-KV's merge after.
+//
+// The host cannot read the lengths of a packed batch, so it launches both prefill and decode for one, and each kernel
+// takes the sequences whose length suits it.
 #include "base/status.h"
 #include "gpu/attention_plan.h"
 #include "gpu/attention_wgmma_shape.h"
 
 // These are for each multiprocessor.
 enum {
-  // What one sequence's parts may leave to be merged: a tile of prefill, or 32 blocks that decode four heads each.
+  // Split-KV may write this many partial rows for one sequence, over all its heads: one prefill tile, or 32 decode
+  // blocks of four query heads each.
   PARTIAL_ROWS = 128,
-  // Up to this many blocks, each part has its own. That is several waves, since short sequences leave many with no
-  // work.
+  // Split-KV gives each part a block of its own until a launch has this many. They are several waves, since short
+  // sequences leave many blocks with no work.
   PREFILL_BLOCKS = 8,
   DECODE_BLOCKS = 128,
   MERGE_BLOCKS = 64,
@@ -28,7 +30,8 @@ typedef struct {
   const char *name;
 } wgmma_variant;
 
-// An instruction's width is fixed, so these kernels cannot skip the columns beyond a dim, and come in more widths.
+// A wgmma's width is fixed at compile time, so these kernels cannot skip the columns past the head dim. They come in
+// more widths instead.
 static const wgmma_variant wgmma_variants[] = {
     {ANYDIM_F16, 64, "wgmma_prefill_f16_64"},     {ANYDIM_F16, 96, "wgmma_prefill_f16_96"},
     {ANYDIM_F16, 112, "wgmma_prefill_f16_112"},   {ANYDIM_F16, 128, "wgmma_prefill_f16_128"},
@@ -38,8 +41,8 @@ static const wgmma_variant wgmma_variants[] = {
     {ANYDIM_BF16, 192, "wgmma_prefill_bf16_192"}, {ANYDIM_BF16, 256, "wgmma_prefill_bf16_256"},
 };
 
-/// The narrowest that holds the dims, or NULL if the problem's prefill is not for wgmma. As with every choice here,
-/// neither a layout nor the packing or paging of sequences has a say, since those may not change the bits.
+/// The narrowest variant that holds both head dims, or NULL if the problem does not run on wgmma. No choice of kernel
+/// depends on the layout, or on packing or paging, since those must not change the bits.
 static const wgmma_variant *wgmma_variant_of(const anydim_context *context, const ad_attention_problem *p) {
   if (!context->uses_wgmma || is_decode(p) || tensor_is_given(&p->mask) || p->dropout_threshold) return NULL;
   for (int i = 0; ad_gpu_attention_suits_tensor_cores(p) && i < COUNT_OF(wgmma_variants); i++) {
@@ -49,7 +52,7 @@ static const wgmma_variant *wgmma_variant_of(const anydim_context *context, cons
   return NULL;
 }
 
-// A launch that is being filled.
+// A launch to which problems are still being added.
 typedef struct {
   ad_attention_shape shape;
   ad_gpu_function function;
@@ -97,9 +100,9 @@ static bool has_even_tiles(const ad_attention_problem *p) {
          !tensor_is_given(&p->kv_starts);
 }
 
-/// On wgmma, a block of the grid does the work of several, and copies for the next while it finishes one. Even work is
-/// dealt out once. Otherwise each takes two, and the card balances the pairs. Too many are left for the launch to
-/// refuse.
+/// The size of the grid. The wgmma kernel is persistent: each of its blocks does the work of several, and prefetches
+/// for the next while it finishes one. Even work gets one block for each multiprocessor. Uneven work gets one for each
+/// pair, and the hardware's scheduler balances those. A count that is too large is left for ad_gpu_launch to refuse.
 static int64_t grid_of(const pending_launch *own, const ad_gpu *gpu) {
   const int64_t at_once = ad_gpu_describe(gpu)->multiprocessors;
   if (own->function.threads != AD_WGMMA_THREADS || own->blocks <= at_once || own->blocks > INT32_MAX)
@@ -107,21 +110,21 @@ static int64_t grid_of(const pending_launch *own, const ad_gpu *gpu) {
   return own->is_uneven ? divide_up(own->blocks, 2) : at_once;
 }
 
-/// The most keys that one sequence's queries can see between them.
+/// An upper bound on the keys that all the queries of one sequence see together.
 static int most_keys_seen(const ad_attention_problem *p) {
-  // With the same offsets, no sequence has more keys than queries. That is too few to split, which is all that matters.
+  // In packed self-attention no sequence has more keys than queries, so none is ever split. Callers ask only that.
   if (is_packed(p) && ad_tensors_coincide(&p->q_offsets, &p->kv_offsets) && p->keys <= p->queries) return 0;
   return (int)clamp_i64(p->band_last - p->band_first + p->queries, 0, p->keys);
 }
 
-/// Of any sequence that has `least_rows` or more.
+/// An upper bound on the split-KV parts of any sequence with at least `least_rows` rows.
 static int most_parts(const ad_attention_problem *p, const ad_forward_task *task, int least_rows) {
   const int rows = tensor_is_given(&p->q_offsets) ? (int)max_i64(least_rows, p->group) : rows_of(p);
   return parts_of_keys(rows, most_keys_seen(p), task->most_partial_rows);
 }
 
-/// A packed sequence that decodes has at most two tiles, and one that does not has at most one for every 32 rows.
-/// Either fact may number the tiles more tightly.
+/// In a packed batch, a decoding sequence has at most two tiles, and a prefilling one at most one for every 32 rows.
+/// Where the bound for this kernel gives a smaller grid than the general numbering, it is used instead.
 static ad_tiling tiling_of_rows(const ad_attention_problem *p, ad_attention_shape shape) {
   const ad_tiling plain = ad_tiling_of(p, &p->q_offsets, rows_of(p), own_rows(shape), 0);
   const int decode_tiles = AD_MOST_DECODE_ROWS / own_rows(shape);
@@ -141,7 +144,8 @@ static ad_key_layout key_layout_of(const ad_gpu_attention *p, ad_attention_shape
   return is_whole ? AD_KEYS_IN_WHOLE_CHUNKS : AD_KEYS_IN_ANY_LAYOUT;
 }
 
-/// A call may use little of such a cache, and decode from most of that, so it is always read where it lies.
+/// A serving engine's cache is always read in place. A call may use little of it, and mostly to decode, so an aligning
+/// copy would cost more than it saves.
 static bool has_serving_cache(const ad_attention_problem *p) {
   return tensor_is_given(&p->block_table) || (tensor_is_given(&p->q_offsets) && tensor_is_given(&p->kv_lengths));
 }
@@ -197,7 +201,7 @@ static anydim_status add_problem(ad_attention_schedule *schedule, launch_set *ow
   return ANYDIM_OK;
 }
 
-// Launches run in order, so the next batch may use the same workspace.
+// Launches run in order, so the next set may use the same workspace.
 static anydim_status flush_set(ad_attention_schedule *schedule, launch_set *own) {
   TRY(ad_schedule_packing(schedule));
   pending_launch *const launches[] = {&own->prefill, &own->decode, &own->merge};
@@ -229,7 +233,8 @@ static anydim_status schedule_variant(const anydim_context *context, ad_attentio
   return flush_set(schedule, &own);
 }
 
-// Either all of a group's problems are for wgmma or none is, and one variant for wgmma implies one of the others.
+// A group's problems all run on wgmma or none does, so the two tables of variants can share the bits. Problems with the
+// same wgmma variant also have the same decode variant.
 static anydim_status schedule_group(const anydim_context *context, ad_attention_schedule *schedule, ad_group group) {
   unsigned scheduled = 0; // A bit for each variant.
   for (int64_t i = 0; i < group.count; i++) {

@@ -1,5 +1,5 @@
-// Backward attention on a GPU: packs what needs it, describes the queries, and launches a kernel for each gradient that
-// is asked for. k's and v's share one.
+// Backward attention on a GPU: makes aligned copies of the inputs that need them, fills in the query tables, and
+// launches a kernel for each gradient that is asked for. grad_k and grad_v share one.
 #include "base/status.h"
 #include "gpu/attention_plan.h"
 
@@ -16,7 +16,7 @@ static ad_backward_launch launch_of(const ad_attention_backward_problem *p) {
                               .grad_v = ad_gpu_view_of(&p->grad_v),
                               .grad_mask = ad_gpu_view_of(&p->grad_mask),
                               .grad_sinks = ad_gpu_view_of(&p->grad_sinks),
-                              .scale_log2 = logit_scale_of(&forward) * LOG2_E};
+                              .scale_log2 = forward.logit_scale * LOG2_E};
 }
 
 static anydim_status pack_inputs(ad_attention_schedule *schedule, const ad_attention_backward_problem *p,
@@ -34,7 +34,7 @@ static ad_attention_shape shape_of(const ad_attention_schedule *schedule, const 
 
 static anydim_status describe_queries(ad_attention_schedule *schedule, const ad_attention_problem *p,
                                       const ad_attention_variant *variant, ad_backward_launch *launch) {
-  // A tile or a step may start at the last query.
+  // Kernels read the table in whole tiles, which may start at the last query, so it is padded by the largest tile.
   const ad_attention_shape shape = shape_of(schedule, variant, false);
   const int64_t reach = max_i64(max_i64(own_rows(shape), shape.inner_rows), own_rows(piecewise_shape(variant->dtype)));
   launch->table_tiling = ad_tiling_of(p, &p->q_offsets, p->queries, AD_DESCRIBE_ROWS, (int)reach / AD_DESCRIBE_ROWS);
@@ -65,7 +65,7 @@ static anydim_status find_gradients(ad_attention_schedule *schedule, const ad_at
   const ad_gpu_function function = {of_keys ? "attention_grad_kv" : "attention_grad_q",
                                     of_keys ? variant->grad_kv : variant->grad_q, threads_of(schedule, shape),
                                     backward_shared_bytes(shape, of_keys)};
-  // Left padding has tiles of its own, which may take one more.
+  // Left padding is tiled apart from the keys, which may take one more tile.
   launch->tiling = of_keys ? ad_tiling_of(p, &p->kv_offsets, p->keys, own_rows(shape), tensor_is_given(&p->kv_starts))
                            : ad_tiling_of(p, &p->q_offsets, p->queries, own_rows(shape), 0);
   const int64_t heads = of_keys ? p->k.shape[0] * p->kv_heads : p->q.shape[0] * p->heads, tiles = launch->tiling.tiles;

@@ -18,7 +18,7 @@ typedef struct {
   int64_t stride_bytes[2];
 } ad_gpu_table;
 
-/// ad_attention_problem, in a quarter of the room.
+/// The kernels' form of ad_attention_problem, at about a quarter of its size.
 typedef struct {
   ad_gpu_view q, k, v, out, lse, mask;
   ad_sequences sequences;
@@ -32,34 +32,32 @@ typedef struct {
   anydim_dtype sink_dtype;
   int32_t dropout_threshold;
   float dropout_scale, scale, softcap, inverse_softcap;
-  float logit_scale; ///< 1 with `needs_logits`, and otherwise the scale.
-  /// A score is a bare product, whose scale goes into a multiply that the exponential has anyway. Only a softcap, an
-  /// additive mask, ALiBi or a scale that would change which score is the largest needs the logit itself.
+  float logit_scale; ///< logit = score * logit_scale: 1 with `needs_logits`, or else `scale`.
+  /// Usually a score is the bare q·k, and the scale is folded into the exponential's multiply by log2(e). A softcap, an
+  /// additive mask, ALiBi or a scale that is not positive needs the logit itself, and scores are then scaled first.
   bool needs_logits;
 } ad_gpu_attention;
 
 #define LOG2_E 1.44269504088896340736f
 
-/// logit = score * this.
-PORTABLE float logit_scale_of(const ad_gpu_attention *p) { return p->logit_scale; }
-
-/// The numbering of a tensor's tiles of rows. A tile lies within one sequence, and counts from its first row.
+/// How tiles of rows are numbered in the grid. A tile lies within one sequence, whose first tile starts at its row 0.
 ///
-/// The host cannot read the offsets of packed sequences, so it numbers their tiles with room to spare. There are B + 2
-/// slots: the rows before the first sequence, each sequence, and the rows after the last. A slot's first tile is number
+/// The host cannot read a packed batch's offsets, so it numbers the tiles with room to spare. The rows fall into B + 2
+/// segments: those before the first sequence, each sequence, and those after the last. A segment's first tile is number
 ///
-///   its first row / granule_rows + slot * spare_tiles
+///   its first row / granule_rows + segment * spare_tiles
 ///
-/// A block finds its slot by bisection, and ends if that has fewer tiles than numbers.
+/// A block finds its segment by binary search, and exits if its number lies beyond that segment's tiles.
 typedef struct {
   int granule_rows, spare_tiles;
-  int tiles; ///< Of all packed sequences together, or else of each.
+  int tiles; ///< In a packed batch, of all sequences together. Otherwise of each.
 } ad_tiling;
 
 // Masks.
 
-/// A mask's summary has a byte of these bits for each cell of 32 queries and 16 keys.
-enum { AD_MASK_KEEPS = 1, AD_MASK_ALTERS = 2 }; ///< It leaves some key; it removes some key, or changes its score.
+/// A mask's summary has one byte for each cell of 32 queries by 16 keys. KEEPS is set if any key of the cell survives,
+/// and ALTERS if the mask removes any key or changes any score.
+enum { AD_MASK_KEEPS = 1, AD_MASK_ALTERS = 2 };
 enum { AD_CELL_QUERIES = 32, AD_CELL_KEYS = 16, AD_SUMMARY_THREADS = 128 };
 
 typedef struct {
@@ -81,15 +79,16 @@ PORTABLE int summary_size(const ad_gpu_attention *p, int axis) {
 
 enum {
   AD_MOST_DECODE_ROWS =
-      32, ///< Two decode blocks read the cache together, the second from L2. More need a prefill tile.
+      32, ///< Up to two decode blocks, of which the second reads the cache from L2. More rows go to the prefill kernel.
   AD_MOST_PARTS = 512,
   AD_LEAST_PART_KEYS = 256,
-  AD_KEYS_PER_PARTIAL_ROW = 8, ///< At least, so that a part's keys are many more bytes than it leaves to be merged.
+  /// A part has at least this many keys for each query row, so that it reads far more than it writes.
+  AD_KEYS_PER_PARTIAL_ROW = 8,
 };
 
-/// Split-KV: the parts into which a sequence's keys are split, so that few query rows can still fill the card. That
-/// decides the bits, so neither the batch nor the cache's capacity has a say. `rows` share a key head, and together
-/// their parts may leave `most_partial_rows` to be merged.
+/// Split-KV (flash decoding): the number of parts into which a sequence's keys are split, so that few query rows can
+/// still fill the card. The split affects the bits, so it depends neither on the batch nor on the cache's capacity.
+/// `rows` query rows share a key head, and rows * parts is at most `most_partial_rows` if there is a split.
 PORTABLE int parts_of_keys(int rows, int keys, int most_partial_rows) {
   if (rows == 0) return 1;
   const int64_t partial_rows = min_i64(keys / AD_KEYS_PER_PARTIAL_ROW, most_partial_rows);
@@ -99,19 +98,19 @@ PORTABLE int parts_of_keys(int rows, int keys, int most_partial_rows) {
 /// How K and V reach shared memory, from the fastest way to the most general.
 typedef enum {
   AD_KEYS_IN_WHOLE_CHUNKS,  ///< Evenly spaced rows of whole, aligned chunks, in the tiles' dtype.
-  AD_KEYS_IN_ALIGNED_PAGES, ///< Their rows may end within a chunk.
+  AD_KEYS_IN_ALIGNED_PAGES, ///< Pages of aligned rows, which may end within a chunk.
   AD_KEYS_IN_ANY_LAYOUT,
 } ad_key_layout;
 
-/// A problem's blocks count [batch, kv_head, first part, tile of rows, slice].
+/// One problem of a launch. Its blocks are numbered as [batch, kv_head, first part, tile of rows, slice].
 typedef struct {
   ad_gpu_attention problem;
   /// Each split sequence has f32 [kv_head, part, row, partial_row_floats] here, which a later launch merges.
   float *partials;
-  /// Each sequence's room in those, for each key head. If 0, its room follows from its packed keys.
+  /// Rows of `partials` for each sequence and key head. If 0, a sequence's offset follows from its kv_offsets.
   int partial_rows;
   int most_partial_rows;
-  int part_blocks; ///< The blocks of a tile, which take its parts in turn.
+  int part_blocks; ///< The blocks that share one tile's parts, round-robin.
   ad_tiling tiling;
   ad_key_layout key_layout;
   unsigned first_block;
@@ -122,7 +121,7 @@ enum {
   AD_MERGE_SUBGROUPS = 4,
   AD_MERGE_COLUMNS = 128,
   AD_MERGE_THREADS = AD_MERGE_SUBGROUPS * AD_MERGE_COLUMNS / 4,
-  AD_MERGE_SHARED_BYTES = AD_MERGE_THREADS * 5 * sizeof(float), ///< A thread's four values, and its weights.
+  AD_MERGE_SHARED_BYTES = AD_MERGE_THREADS * 5 * sizeof(float), ///< For each thread, four values and a sum of weights.
 };
 
 typedef struct {
@@ -131,15 +130,15 @@ typedef struct {
   unsigned blocks; ///< Of all the tasks. On sm_90a, one block of the grid does the work of several.
 } ad_forward_launch;
 
-/// The values, and then the largest score and the sum of the weights.
+/// A partial row holds the unnormalized output, and then the row's largest score and its sum of weights.
 PORTABLE int partial_row_floats(const ad_gpu_attention *p) { return (int)round_up(p->value_dim, 4) + 4; }
 
-// Packing.
+// Aligning copies.
 
-/// A copy of a tensor of halves, to one whose rows are dense and aligned.
+/// A copy of an f16 or bf16 tensor to one whose rows are dense and aligned.
 typedef struct {
   ad_gpu_view from, to;
-  ad_i32_vector starts, ends; ///< If given, of the rows that each batch uses.
+  ad_i32_vector starts, ends; ///< If given, each batch's range of rows. Others need not be copied.
   int heads, rows, columns;
   unsigned first_block;
 } ad_pack_task;
@@ -151,7 +150,7 @@ typedef struct {
   int count;
 } ad_pack_launch;
 
-/// A packed row is made of whole 32-byte sectors.
+/// A row of the copy is padded to whole 32-byte sectors.
 PORTABLE int packed_row_chunks(int columns) { return (int)divide_up(columns, 16) * 2; }
 PORTABLE int pack_block_rows(int columns) { return AD_PACK_BLOCK_CHUNKS / packed_row_chunks(columns); }
 
@@ -168,11 +167,12 @@ enum {
 typedef struct {
   ad_gpu_attention problem;
   ad_gpu_view grad_out, grad_q, grad_k, grad_v, grad_mask, grad_sinks;
-  float scale_log2; ///< score_unit * log2(e). As an argument it takes no register, and grad_kv has none to spare.
+  /// logit_scale * log2(e). As a kernel argument it takes no register, and grad_kv has none to spare.
+  float scale_log2;
   anydim_dtype tile_dtype; ///< Of the kernels that find the gradients.
   bool mask_sums[4];       ///< The axes along which the mask broadcasts.
   ad_tiling tiling;        ///< Of the rows that this launch's blocks own.
-  /// [batch of q, head, query, field]. After each sequence's queries come as many more as a tile or a step may reach.
+  /// The query tables, as [batch of q, head, query, field]. Each sequence's queries are padded by the largest tile.
   char *tables;
   ad_tiling table_tiling; ///< In tiles of AD_DESCRIBE_ROWS.
 } ad_backward_launch;

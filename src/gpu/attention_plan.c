@@ -1,4 +1,4 @@
-// Describes attention problems to the GPU's kernels, chooses among those, and packs their inputs.
+// Describes attention problems to the GPU's kernels, chooses among those, and makes aligned copies of their inputs.
 #include "gpu/attention_plan.h"
 
 #include <float.h>

@@ -8,10 +8,11 @@
 #include "base/sizes.h"
 #include "gpu/family.h"
 
-/// A block keeps some rows of its own in shared memory, and steps through others: queries and keys, either way round.
+/// A block keeps its own rows in shared memory, and its inner loop goes over tiles of `inner_rows` rows of the other
+/// side. It owns queries and loops over keys, except in grad_kv, where it is the reverse.
 typedef struct {
   anydim_dtype dtype; ///< Of the tiles. f32 is multiplied by FMA, and the others on tensor cores.
-  int width;          ///< The tiles' columns, and the largest dim, except that f32 takes larger ones in pieces.
+  int width;          ///< The tiles' columns. Only f32 takes a larger head dim, in pieces of this width.
   int slice;          ///< The columns of a result that one block computes.
   int warps, warp_rows, inner_rows;
 } ad_attention_shape;
@@ -19,11 +20,11 @@ typedef struct {
 enum {
   AD_ATTENTION_WARPS = 4,
   AD_NARROW_WARPS = 2, ///< Where the rows of four would not fit in shared memory.
-  /// What is known of a query beside its vector: see attention_table.h.
+  /// The fields of a query table: see attention_table.h.
   AD_FORWARD_FIELDS = 5,
   AD_QUERY_FIELDS = 6,
   AD_QUERY_FIELD_BYTES = 8,
-  AD_BLOCK_INFO_BYTES = 96,     ///< For a block_place: see attention_sequences.h.
+  AD_BLOCK_INFO_BYTES = 96,     ///< For a block_info: see attention_sequences.h.
   AD_MASK_TILE_BYTES = 16 * 80, ///< For each warp: see attention_mask.h.
 };
 
@@ -34,14 +35,15 @@ PORTABLE int rows_bytes(ad_attention_shape shape, int rows) {
 PORTABLE int table_bytes(int queries) { return queries * AD_QUERY_FIELDS * AD_QUERY_FIELD_BYTES; }
 PORTABLE int mask_tiles_bytes(ad_attention_shape shape) { return shape.warps * AD_MASK_TILE_BYTES; }
 
-/// FMA takes its weights through shared memory.
+/// The FMA kernels pass the softmax's weights through shared memory on their way to the second product.
 PORTABLE int weights_bytes(ad_attention_shape shape) {
   return shape.dtype == ANYDIM_F32 ? own_rows(shape) * shape.inner_rows * (int)sizeof(float) : 0;
 }
 
-/// With 32 rows to a warp, each operand from shared memory feeds four multiplies, and two would starve the tensor
-/// cores. On NVIDIA, a lane's sums and scores then take up to 192 of its 255 registers, and no block takes over 81 KB,
-/// so an A100 holds two. AMD's 64 KB leave 8 KB for a step.
+/// Where they fit, a warp has 32 rows, so that each K or V fragment from shared memory feeds four mma instructions:
+/// with two, the loads would starve the tensor cores. On NVIDIA a lane's accumulators and scores then take up to 192 of
+/// its 255 registers, and a block at most 81 KB, so two fit on an A100's multiprocessor. AMD's 64 KB leave 8 KB for a
+/// tile of K, and as much for V.
 PORTABLE ad_attention_shape prefill_shape(ad_gpu_family family, anydim_dtype dtype, int width) {
   const bool is_fma = dtype == ANYDIM_F32;
   const int row_bytes = width * (int)dtype_bytes(dtype);
@@ -53,7 +55,8 @@ PORTABLE ad_attention_shape prefill_shape(ad_gpu_family family, anydim_dtype dty
   return shape;
 }
 
-/// Only bandwidth matters: blocks of one warp, each with 8 KB of the cache on its way, and many to a multiprocessor.
+/// Decoding is limited by memory bandwidth. So a block is one warp with 8 KB of the cache in flight, and many share a
+/// multiprocessor.
 PORTABLE ad_attention_shape decode_shape(anydim_dtype dtype, int width) {
   // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a float dtype has a size.
   const ad_attention_shape shape = {dtype, width, width, 1, 16, 8192 / (width * (int)dtype_bytes(dtype))};
@@ -62,14 +65,14 @@ PORTABLE ad_attention_shape decode_shape(anydim_dtype dtype, int width) {
 
 PORTABLE bool is_for_decoding(ad_attention_shape shape) { return shape.warps == 1; }
 
-/// Q, K and V, the weights, the table, the mask's strips and the block's place.
+/// Q, K and V, the weights, the query table, the mask tiles and the block_info.
 PORTABLE int forward_shared_bytes(ad_attention_shape shape) {
   return rows_bytes(shape, own_rows(shape) + 2 * shape.inner_rows) + weights_bytes(shape) +
          table_bytes(own_rows(shape)) + mask_tiles_bytes(shape) + AD_BLOCK_INFO_BYTES;
 }
 
-/// A block that owns keys has two results, which leaves registers for 128 columns of each. On NVIDIA, a step is as long
-/// as the other registers, and two blocks to an A100, allow.
+/// A block that owns keys accumulates both grad_k and grad_v, and has registers for 128 columns of each. On NVIDIA, the
+/// inner tile is as large as the remaining registers allow, with two blocks on an A100's multiprocessor.
 PORTABLE ad_attention_shape backward_shape(ad_gpu_family family, anydim_dtype dtype, int width, bool owns_keys) {
   const int row_bytes = width * (int)dtype_bytes(dtype);
   const bool is_narrow = row_bytes > 256 && (dtype == ANYDIM_F32 || family != AD_NVIDIA);
@@ -84,14 +87,14 @@ PORTABLE ad_attention_shape backward_shape(ad_gpu_family family, anydim_dtype dt
   return shape;
 }
 
-/// Two tiles of its own and two of a step, the weights, the table of its own or a step's queries, the mask's strips and
-/// the block's place.
+/// Two tiles of its own rows and two of inner rows, the weights, the table of whichever side is the queries, the mask
+/// tiles and the block_info.
 PORTABLE int backward_shared_bytes(ad_attention_shape shape, bool owns_keys) {
   return rows_bytes(shape, 2 * (own_rows(shape) + shape.inner_rows)) + weights_bytes(shape) +
          table_bytes(owns_keys ? shape.inner_rows : own_rows(shape)) + mask_tiles_bytes(shape) + AD_BLOCK_INFO_BYTES;
 }
 
-/// For the kernels that keep no rows in shared memory, and so take any dim: grad_mask and renormalize.
+/// For grad_mask and renormalize, which stage both sides a piece of the head dim at a time, and so take any dim.
 PORTABLE ad_attention_shape piecewise_shape(anydim_dtype dtype) {
   const ad_attention_shape shape = {dtype, 128, 128, AD_ATTENTION_WARPS, 16, 32};
   return shape;

@@ -5,7 +5,8 @@
 #include "gpu/attention_shapes.h"
 #include "gpu/sm_90a.h"
 
-/// Up to a width of 128, a lane has 64 scores, and the 32 registers of the step before's weights, beside its sums.
+/// Up to a width of 128, a tile has 128 keys: a lane holds 64 scores and the previous tile's 32 registers of weights,
+/// beside its output accumulators. Wider outputs leave room for only 64 keys.
 PORTABLE ad_attention_shape wgmma_prefill_shape(anydim_dtype dtype, int width) {
   const ad_attention_shape shape = {dtype, width, width, AD_CONSUMER_WARPS, 16, width <= 128 ? 128 : 64};
   return shape;
@@ -13,17 +14,17 @@ PORTABLE ad_attention_shape wgmma_prefill_shape(anydim_dtype dtype, int width) {
 
 PORTABLE int wgmma_row_bytes(ad_attention_shape shape) { return 2 * (int)round_up(shape.width, AD_PANEL_COLUMNS); }
 
-/// A consumer's rows of Q, which are later its scratch.
+/// The room for a consumer's rows of Q, which its stores later reuse as scratch.
 PORTABLE int wgmma_query_bytes(ad_attention_shape shape) {
   return (int)max_i64(AD_WARPGROUP_ROWS * wgmma_row_bytes(shape), AD_SCRATCH_BYTES / AD_CONSUMERS);
 }
 
-/// The slots of the two rings.
+/// The number and the size of the stages of the two pipelines.
 typedef struct {
   int jobs, job_bytes, kv_tiles, kv_tile_bytes;
 } ad_wgmma_stages;
 
-/// Two steps each of K and V, or four where they are small, and the next job too wherever that still fits in 227 KB.
+/// Two tiles each of K and V, or four each at a width of 64. Two jobs, wherever that still fits in 227 KB.
 PORTABLE ad_wgmma_stages wgmma_stages(ad_attention_shape shape) {
   const int description_bytes = (int)round_up(table_bytes(own_rows(shape)) + 16 + AD_BLOCK_INFO_BYTES, 1024);
   const ad_wgmma_stages stages = {shape.width <= 192 ? 2 : 1,

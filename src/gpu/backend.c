@@ -14,7 +14,7 @@
 extern const ad_gpu_code ad_cuda_code, ad_hip_code;
 extern const ad_kernel ad_gpu_attention_kernels[], ad_gpu_attention_backward_kernels[];
 
-// The kernels on wgmma run only when asked for. The others serve every card, under the name of any plain architecture.
+// The wgmma kernels run only under the name sm_90a. Any plain name, such as sm_80, selects the default kernels.
 static anydim_status choose_isa(anydim_context *context, ad_isa_request request) {
   const ad_gpu_properties *card = &context->gpu->properties;
   context->isa_name = card->architecture;
@@ -73,12 +73,13 @@ static anydim_status set_stream(anydim_context *context, void *stream) {
   return ANYDIM_OK;
 }
 
-// Leaves the GPU with the status of a driver call.
+// ad_gpu_leave, with the status for a driver call's error code.
 static anydim_status leave(ad_gpu *gpu, int error, const char *doing) {
   return ad_gpu_leave(gpu, gpu->driver->check(error, doing));
 }
 
-// Enters the GPU for something that a graph cannot hold. Left to the driver, it would spoil the caller's capture.
+// ad_gpu_enter, for work that a graph cannot capture. It refuses during a capture, because the driver's own refusal
+// would invalidate the caller's capture.
 static anydim_status enter_outside_capture(ad_gpu *gpu, const char *doing, const char *refusal) {
   TRY(ad_gpu_enter(gpu));
   int capturing = 0;
@@ -97,8 +98,9 @@ static anydim_status allocate(anydim_context *context, size_t bytes, void **data
   return fail(status, "allocate: no memory for %zu bytes on %s", bytes, gpu->device);
 }
 
-// The driver holds memory back until the kernels already queued are done. HIP must be left to do so by itself: waiting
-// for an event, it reads the stream that recorded it, which the caller may have destroyed.
+// Queued kernels may still be using the workspace, so it is freed only once its event has fired. hipFree waits by
+// itself, and must be left to: waiting for an event, HIP reads the stream that recorded it, which the caller may have
+// destroyed.
 static void release(anydim_context *context, void *data) {
   ad_gpu *gpu = context->gpu;
   if (ad_gpu_enter(gpu) != ANYDIM_OK) return;
@@ -134,7 +136,8 @@ static anydim_status acquire_workspace(anydim_context *context) {
   return leave(gpu, gpu->call->wait_for_event(gpu->stream, gpu->workspace_idle, 0), "workspace");
 }
 
-// Marked now, and not when the stream is changed, since by then the caller may have destroyed it.
+// The event is recorded after each call, and not when the stream changes, since by then the caller may have destroyed
+// the old stream.
 static anydim_status release_workspace(anydim_context *context) {
   ad_gpu *gpu = context->gpu;
   TRY(ad_gpu_enter(gpu));

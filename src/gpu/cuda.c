@@ -211,7 +211,7 @@ static void close_card(int index) {
   if (!cuda.get_device(&device, index)) cuda.release_context(device);
 }
 
-// Unlike cuPointerGetAttribute, this call takes memory that the driver does not know without an error.
+// Unlike cuPointerGetAttribute, this call accepts an ordinary host pointer without an error.
 static bool is_device_memory(const void *data) {
   unsigned type = 0;
   return !cuda.get_pointer_attributes(1, (int[]){POINTER_MEMORY_TYPE}, (void *[]){&type}, data) &&

@@ -8,8 +8,8 @@
 
 anydim_status ad_gpu_enter(ad_gpu *gpu) {
   TRY(gpu->driver->check(gpu->call->push_context(gpu->context), "selecting the GPU"));
-  // While a graph is being captured, the driver by default forbids every thread to load code, allocate or wait, and
-  // spoils the capture if one tries. What this library does of those is never part of the graph.
+  // During a graph capture, the driver by default forbids every thread to load code, allocate or wait, and invalidates
+  // the capture if one tries. Relaxed mode allows it, which is safe because none of that is ever part of the graph.
   gpu->callers_capture_mode = AD_DRIVER_CAPTURE_RELAXED;
   gpu->call->exchange_capture_mode(&gpu->callers_capture_mode);
   return ANYDIM_OK;
@@ -76,7 +76,8 @@ void ad_gpu_close(ad_gpu *gpu) {
 }
 
 void ad_gpu_set_stream(ad_gpu *gpu, void *stream) {
-  // Both drivers have another name for the default stream than NULL, but ROCm's crashes some of its releases.
+  // The default stream is passed as NULL. Both drivers also have a named handle for it, but some ROCm releases crash on
+  // that.
   gpu->stream = stream == ANYDIM_DEFAULT_STREAM ? NULL : stream ? stream : gpu->own_stream;
   gpu->has_borrowed |= gpu->stream != gpu->own_stream;
 }

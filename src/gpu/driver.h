@@ -81,7 +81,7 @@ struct ad_gpu_driver {
 
 typedef struct {
   const char *name;
-  void *function_pointer; ///< A function pointer.
+  void *function_pointer; ///< The address of the function pointer to fill in.
 } ad_driver_symbol;
 
 /// What the one attempt to load a driver found. It is never unloaded, since it starts threads of its own.
@@ -91,7 +91,7 @@ typedef struct {
   bool emulated;
 } ad_driver_library;
 
-/// Fills the slots from a library that dlopen gave.
+/// Fills in the function pointers from a library that dlopen gave.
 ad_driver_library ad_find_driver_symbols(void *library, const ad_driver_symbol *symbols, int count);
 
 #endif

@@ -1,6 +1,5 @@
-// Matrix products on a GPU: sorts a group's problems by the kernel that they need, and launches each kernel once for as
-// many of them as its arguments hold. Factors whose rows are not aligned are copied before, and the parts of a split k
-// are added up after.
+// GEMM on a GPU. A group's problems are sorted by the kernel that they need, and each launch takes as many as its
+// arguments can hold. Where needed, an aligning copy of the operands comes before, and split-K's merge after.
 #include "gpu/gemm.h"
 
 #include "base/status.h"
@@ -13,11 +12,12 @@ _Static_assert(sizeof(ad_gemm_launch) <= AD_GPU_MAX_ARGUMENT_BYTES, "too many pr
 _Static_assert(sizeof(ad_align_launch) <= AD_GPU_MAX_ARGUMENT_BYTES, "too many copies for one launch");
 
 enum {
-  MOST_THIN_ROWS = 3 * AD_GEMM_THIN_ROWS, // Thin blocks read b together, all but the first from L2.
-  // k is split until a multiprocessor has this many blocks: what it holds at once, or for thin ones two waves of that.
+  // Up to three thin blocks share columns of b, which all but the first read from L2.
+  MOST_THIN_ROWS = 3 * AD_GEMM_THIN_ROWS,
+  // Split-K aims at this many blocks for each multiprocessor: one wave of wide blocks, or two of thin ones.
   WIDE_BLOCKS = 2,
   THIN_BLOCKS = 6,
-  LEAST_PART_DEPTH = 512, // What a part reads is then several times the sums that it leaves.
+  LEAST_PART_DEPTH = 512, // So that a part reads several times the bytes of the partial sums that it writes.
   MOST_BLOCKS = 1 << 27,  // Of one task, so that those of a launch can be counted in 31 bits.
   CHUNK_BYTES = 16,
 };
@@ -42,6 +42,7 @@ static int64_t batch_count(const ad_gpu_batches *batches) {
   return count;
 }
 
+// Folds the innermost `foldable` batches, which share b, into the rows of one GEMM.
 static void make_rows_of_batches(ad_gemm_task *task, int64_t foldable) {
   ad_gpu_matrices *const all[] = {&task->a, &task->c, &task->d, &task->b};
   for (int64_t folded = 1; folded < foldable;) {
@@ -56,7 +57,7 @@ static void make_rows_of_batches(ad_gemm_task *task, int64_t foldable) {
   }
 }
 
-// Packed weights are what an aligning copy makes of b.
+// Packed weights have the layout of an aligning copy of b.
 static ad_gpu_matrices packed_matrix(const anydim_packed_weights *packed) {
   return (ad_gpu_matrices){.data = packed->data,
                            .dtype = packed->dtype,
@@ -64,7 +65,7 @@ static ad_gpu_matrices packed_matrix(const anydim_packed_weights *packed) {
                            .column_bytes = dtype_bytes(packed->dtype)};
 }
 
-// With a and b as the caller has them, and k in one part.
+// The task before any aligning copy or split-K.
 static ad_gemm_task task_of(const ad_gemm_problem *p) {
   const int last = p->d.rank - 1;
   ad_gemm_task task = {.a = matrices_of(&p->a),
@@ -89,8 +90,8 @@ static int64_t tiles_of(const ad_gemm_task *task, int rows, int columns) {
   return batch_count(&task->batches) * divide_up(task->m, rows) * divide_up(task->n, columns);
 }
 
-// The launches that are being filled. Without `launches`, it only finds what they need, so that one function both plans
-// a call and runs it.
+// The launches to which problems are still being added. If `launches` is false nothing is launched, and it only adds up
+// `needs`, so the same code both plans a call and runs it.
 typedef struct {
   ad_gpu *gpu;
   bool launches, on_wgmma;
@@ -109,8 +110,9 @@ static bool has_aligned_rows(const ad_gpu_matrices *matrices, const ad_gpu_batch
   return matrices->column_bytes == bytes && (starts | (uint64_t)(columns * bytes)) % CHUNK_BYTES == 0;
 }
 
-// Points a factor of `rows` x `columns` at rows that the kernels can read: its own, its transpose's, or a copy's. Where
-// many blocks read a row, shifting it once leaves their main loops nothing to do but start asynchronous copies.
+// Makes an operand of `rows` x `columns` readable in aligned 16-byte chunks: in place by rows, in place by columns, or
+// else from a copy in the workspace. Many blocks read each row, so aligning it once leaves their main loops nothing to
+// do but issue cp.async.
 static void align_operand(schedule *s, ad_gpu_matrices *operand, ad_gpu_batches batches, int64_t rows,
                           int64_t columns) {
   const int64_t bytes = dtype_bytes(operand->dtype);
@@ -142,8 +144,9 @@ static void align_operand(schedule *s, ad_gpu_matrices *operand, ad_gpu_batches 
   s->align_blocks += count * divide_up(matrix_bytes, AD_ALIGN_BLOCK_BYTES);
 }
 
-// Tensor cores truncate each sum towards zero, which on an A100 adds some 1.7e-9 to its relative error for each element
-// of k. Parts of these depths stay within half the bound for d's dtype, and are added with rounding.
+// Tensor cores truncate each sum towards zero, which on an A100 adds about 1.7e-9 of relative error for each element of
+// k. So a long k is split into parts short enough to stay within half the error bound of d's dtype, and the merge adds
+// those with rounding to nearest.
 static int64_t parts_for_accuracy(anydim_dtype operands, anydim_dtype result, int64_t k) {
   return operands == ANYDIM_F32 ? 1 : divide_up(k, result == ANYDIM_F32 ? 1 << 12 : 1 << 18);
 }
@@ -213,7 +216,8 @@ static const variant variants[] = {
     {"wgmma_gemm_bf16_256", ANYDIM_BF16, ANYDIM_BF16, WGMMA_256},
 };
 
-// A wave of wgmma's narrow tiles has half the sums of a wide one, but copies two thirds of the bytes.
+// A wgmma tile of 128 columns does half the arithmetic of one of 256, but copies two thirds of the bytes. So its wave
+// is taken to cost 2, against 3.
 static tile_kind kind_for(const schedule *s, const ad_gemm_task *task) {
   if (!s->on_wgmma) return task->m <= MOST_THIN_ROWS ? THIN : WIDE;
   const int64_t at_once = ad_gpu_describe(s->gpu)->multiprocessors;
@@ -283,7 +287,7 @@ static anydim_status run(const anydim_context *context, ad_group group, void *wo
   return schedule_group(&s, group);
 }
 
-// Bounds the blocks that multiply, and those that copy, a row of which may be padded by 16 elements.
+// Whether the GEMM's grid and the aligning copy's both stay within MOST_BLOCKS. A copy may pad a row by 16 elements.
 static bool fits(const anydim_context *context, const void *problem) {
   (void)context;
   const ad_gemm_problem *p = problem;
@@ -300,7 +304,7 @@ static bool on_tensor_cores(const anydim_context *context, const void *problem) 
   return fits(context, problem) && ((const ad_gemm_problem *)problem)->a.dtype != ANYDIM_F32;
 }
 
-// Few rows take the time of reading b, whichever instruction multiplies them.
+// GEMMs of few rows are limited by reading b, so wgmma would gain nothing over the thin kernel.
 static bool on_wgmma(const anydim_context *context, const void *problem) {
   return context->uses_wgmma && on_tensor_cores(context, problem) && task_of(problem).m > MOST_THIN_ROWS;
 }

@@ -20,17 +20,17 @@ typedef struct {
 typedef struct {
   char *data;
   anydim_dtype dtype;
-  bool by_columns; ///< Of a and b: this describes the transpose, so that what the kernels read is always rows.
+  bool by_columns; ///< For a and b: the operand is column-major, and these fields describe its transpose.
   int64_t row_bytes, column_bytes, batch_bytes[AD_GEMM_BATCH_AXES]; ///< The strides.
 } ad_gpu_matrices;
 
-/// The rows of a and b are dense, aligned, and made of whole chunks of 16 bytes.
+/// One GEMM of a launch. The rows of a and b are dense, aligned, and made of whole 16-byte chunks.
 typedef struct {
   ad_gpu_matrices a, b, c, d;
   ad_gpu_batches batches;
   unsigned first_block;
   int64_t m, n, k;
-  int64_t part_depth; ///< Whole steps.
+  int64_t part_depth; ///< The k of each split-K part: all of k, or else whole k-tiles.
   char *partials;     ///< If there are several parts: f32 [batch][part][m][partial_row_floats].
   int parts;
   float alpha, beta;
@@ -51,18 +51,22 @@ PORTABLE int64_t partial_row_floats(int64_t n) { return round_up(n, 4); }
 
 enum { AD_GEMM_COLUMNS = 128, AD_GEMM_WIDE_ROWS = 128, AD_GEMM_THIN_ROWS = 16 };
 
-/// Four warps. RDNA has eight, each half as wide, since its operands take twice the registers.
+/// Four warps, of 32 lanes on NVIDIA and 64 on CDNA. RDNA has eight, each with half the columns, since its operands
+/// take twice the registers.
 #define AD_GEMM_THREADS(family) ((family) == AD_NVIDIA ? 128 : 256)
 
-/// A block computes `rows` x `columns` of d, from steps of `depth`, of which `stages` are in shared memory.
+/// A block computes `rows` x `columns` of d. Its main loop goes over k-tiles of `depth`, with `stages` of them in
+/// shared memory.
 typedef struct {
-  anydim_dtype dtype;   ///< Of a, and so of the arithmetic.
-  anydim_dtype b_dtype; ///< The same, or under f32 one of 16 bits, which is widened only on its way into registers.
+  anydim_dtype dtype; ///< Of a, and so of the arithmetic.
+  /// The same, or with an f32 a, 16-bit weights, which are widened as they are loaded into registers.
+  anydim_dtype b_dtype;
   int rows, columns, warps_down, depth, stages;
 } ad_gemm_shape;
 
-/// Warps of 64 x 64, whose 4 stages take 64 KB, as do the finished sums. Or, for a few rows, whose time is that of
-/// reading b: warps of 16 x 32, and steps as deep as a cache line. On AMD, registers can hold only one step ahead.
+/// Wide blocks have warp tiles of 64 x 64. Their 4 stages take 64 KB, as does the finished tile of f32. Thin blocks are
+/// for few rows, where reading b is the limit: they have warp tiles of 16 x 32, and k-tiles as deep as a 128-byte cache
+/// line. AMD prefetches through registers, which hold only one k-tile, so it has 2 stages.
 PORTABLE ad_gemm_shape gemm_shape(ad_gpu_family family, anydim_dtype dtype, anydim_dtype b_dtype, bool is_thin) {
   const int bytes = dtype == ANYDIM_F32 ? 4 : 2;
   const ad_gemm_shape wide = {dtype, b_dtype,    AD_GEMM_WIDE_ROWS,          AD_GEMM_COLUMNS,
@@ -78,13 +82,13 @@ PORTABLE int gemm_stage_bytes(ad_gemm_shape shape) {
 
 PORTABLE int gemm_sums_bytes(int rows) { return rows * AD_GEMM_COLUMNS * (int)sizeof(float); }
 
-/// The sums take the place of the stages.
+/// The finished tile reuses the stages' memory.
 PORTABLE int gemm_shared_bytes(ad_gemm_shape shape) {
   return (int)max_i64(shape.stages * gemm_stage_bytes(shape), gemm_sums_bytes(shape.rows));
 }
 
-/// On sm_90a, tiles have 256 columns, for which a step's 48 KB feed 1024 cycles of the tensor cores, or else 128.
-/// Either way the stages take 192 KB.
+/// On sm_90a a tile has 256 columns or 128. At 256, a k-tile's 48 KB keep the tensor cores busy for 1024 cycles. Either
+/// way the stages take 192 KB.
 PORTABLE ad_gemm_shape wgmma_gemm_shape(anydim_dtype dtype, int columns) {
   const int rows = AD_CONSUMERS * AD_WARPGROUP_ROWS;
   const ad_gemm_shape shape = {
@@ -96,7 +100,7 @@ PORTABLE int wgmma_gemm_shared_bytes(ad_gemm_shape shape) {
   return shape.stages * (gemm_stage_bytes(shape) + AD_STAGE_BARRIER_BYTES) + AD_SCRATCH_BYTES;
 }
 
-/// A copy of matrices of any strides, to ones that follow each other and whose rows are padded with zeros.
+/// An aligning copy: from matrices of any strides to contiguous ones, whose rows are padded with zeros.
 typedef struct {
   ad_gpu_matrices from;
   char *to;
@@ -112,7 +116,7 @@ typedef struct {
 
 enum { AD_ALIGN_THREADS = 256, AD_ALIGN_BLOCK_BYTES = 4 * 16 * AD_ALIGN_THREADS };
 
-/// Whole 32-byte sectors.
+/// A row of the copy is padded to whole 32-byte sectors.
 PORTABLE int64_t aligned_row_bytes(anydim_dtype dtype, int64_t columns) {
   return round_up(columns * dtype_bytes(dtype), 32);
 }

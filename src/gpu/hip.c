@@ -149,7 +149,7 @@ static bool blames_stream(int error) {
 
 static anydim_status check(int error, const char *doing) {
   if (!error) return ANYDIM_OK;
-  hip.take_last_error(); // Or PyTorch would take it for the result of its own next launch.
+  hip.take_last_error(); // Clears the error, which PyTorch would otherwise blame on its own next launch.
   const anydim_status status = error == ERROR_OUT_OF_MEMORY       ? ANYDIM_OUT_OF_MEMORY
                                : error == ERROR_NO_BINARY_FOR_GPU ? ANYDIM_UNSUPPORTED
                                : blames_stream(error)             ? ANYDIM_INVALID
@@ -168,7 +168,7 @@ static anydim_status start_runtime(void) {
     return fail(ANYDIM_UNSUPPORTED, "ROCm is too old, and must be 6 or later: it lacks %s", loaded.missing_symbol);
   const int error = hip.init(0);
   if (check(error, "starting ROCm") == ANYDIM_OK) return ANYDIM_OK;
-  // Without a card, a process's first call gives the one error, and later calls the other.
+  // Without a card, hipInit gives one of these errors the first time, and the other after that.
   if (error != ERROR_INVALID_DEVICE && error != ERROR_NO_DEVICE) return ANYDIM_NO_DEVICE;
   return fail(ANYDIM_NO_DEVICE,
               "ROCm sees no GPU: there is none, HIP_VISIBLE_DEVICES hides it, or this user may not open /dev/kfd");
@@ -241,7 +241,7 @@ static anydim_status open_card(int index, const ad_gpu_code *code, ad_gpu_proper
   return ANYDIM_OK;
 }
 
-// From ROCm 6, this call takes memory that the runtime does not know without an error.
+// From ROCm 6 on, this call accepts an ordinary host pointer without an error.
 static bool is_device_memory(const void *data) {
   pointer_attributes attributes;
   return check(hip.get_pointer_attributes(&attributes, data), "copy") == ANYDIM_OK &&

@@ -6,14 +6,12 @@
 #include "gpu/gpu.h"
 #include "problems/index.h"
 
-enum { DENSE, INDEX, TABLE, TENSOR_COUNT };
-
 enum { WIDEST_PIECE_BYTES = 16 };
 
 static const ad_gpu_function gather_function = {"index", "gather", INDEX_THREADS, 0};
 static const ad_gpu_function scatter_function = {"index", "scatter", INDEX_THREADS, 0};
 
-// The bits that are set in the address of the start of any row.
+// The OR of the base address and the strides, whose lowest set bit is the alignment of every row.
 static uint64_t row_start_bits(const ad_gpu_shape *shape, const ad_gpu_operand *operand, int64_t stride_bytes) {
   uint64_t bits = (uintptr_t)operand->data | (uint64_t)stride_bytes;
   for (int axis = 0; axis < shape->row_axes; axis++) bits |= (uint64_t)operand->row_bytes[axis];
@@ -42,11 +40,11 @@ static ad_gpu_index_args plan(const ad_index_problem *p) {
   first_position.strides[p->axis] = 0;
   const anydim_tensor *tensors[] = {&p->dense, &p->index, &first_position};
   ad_loop_nest nest;
-  ad_nest_loops(&nest, tensors, TENSOR_COUNT, p->scatters ? p->axis : AD_NO_AXIS);
+  ad_nest_loops(&nest, tensors, COUNT_OF(tensors), p->scatters ? p->axis : AD_NO_AXIS);
   ad_gpu_index_args args = {ad_gpu_shape_of(&nest, 1, nest.loops[0].size), .table_size = p->table.shape[p->axis],
                             .table_stride_bytes = axis_stride_bytes(&p->table, p->axis), .owners = 1};
   ad_gpu_operand *operands[] = {&args.dense, &args.index, &args.table};
-  for (int t = 0; t < TENSOR_COUNT; t++)
+  for (int t = 0; t < COUNT_OF(tensors); t++)
     *operands[t] = ad_gpu_operand_of(&nest, 1, t, tensors[t], nest.loops[0].strides[t]);
   if (p->scatters) {
     args.dense_size = p->dense.shape[p->axis];
@@ -67,7 +65,7 @@ static anydim_status run(const anydim_context *context, ad_group group, void *wo
   (void)workspace;
   const ad_index_problem *p = group.problems[0];
   ad_gpu_index_args args = plan(p);
-  // Every owner reads every index, so they are no more than keep the card's memory busy: 512 threads a multiprocessor.
+  // Every owner reads every index, so there are only as many as saturate memory: 512 threads for each multiprocessor.
   const int64_t pieces = args.shape.rows * args.shape.columns;
   const int64_t enough_threads = ad_gpu_describe(context->gpu)->multiprocessors * INT64_C(512);
   while (2 * args.owners <= args.dense_size && 2 * args.owners * pieces <= enough_threads) args.owners *= 2;

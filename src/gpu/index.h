@@ -6,7 +6,8 @@
 
 enum { INDEX_THREADS = 256 };
 
-/// The shape is the dense side's, and a scatter's leaves out the indexed axis. Its columns count pieces.
+/// `table` is the tensor that is indexed, and `dense` a gather's output or a scatter's input. The shape is that of
+/// `dense`, for a scatter without the indexed axis. Its columns count pieces.
 typedef struct {
   ad_gpu_shape shape;
   ad_gpu_operand dense, index, table;
@@ -14,7 +15,8 @@ typedef struct {
   int64_t table_size, table_stride_bytes; ///< Along the indexed axis.
   // For a scatter.
   int64_t dense_size, dense_stride_bytes, index_stride_bytes; ///< Likewise.
-  int64_t owners; ///< A power of two: the threads among which the table's positions are dealt out, for each piece.
+  /// Threads for each piece, a power of two. Thread t writes the table's positions that are t modulo this.
+  int64_t owners;
 } ad_gpu_index_args;
 
 #ifndef __cplusplus

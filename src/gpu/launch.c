@@ -88,12 +88,12 @@ static anydim_status launch(ad_gpu *gpu, ad_gpu_function function, unsigned bloc
                             size_t argument_bytes) {
   void *handle;
   TRY(prepare(gpu, function, &handle));
-  // Given as a buffer with its size, a struct that is not the kernel's own is an error and not a wild read.
+  // The arguments go as a buffer with its size, so that a struct of the wrong size is an error and not a wild read.
   void *options[] = {(void *)AD_DRIVER_LAUNCH_BUFFER, (void *)arguments, (void *)AD_DRIVER_LAUNCH_BUFFER_BYTES,
                      &argument_bytes, (void *)gpu->driver->end_of_launch_options};
   const int error = gpu->call->launch(handle, blocks, 1, 1, (unsigned)function.threads, 1, 1,
                                       (unsigned)function.shared_bytes, gpu->stream, NULL, options);
-  // HIP's launch calls a dead stream an invalid value, and its other functions say what is wrong.
+  // For a destroyed stream, HIP's launch reports only an invalid value. Asking about the stream gives the real cause.
   const int stream_error = error ? gpu->call->is_capturing(gpu->stream, &(int){0}) : 0;
   return gpu->driver->check(stream_error ? stream_error : error, function.name);
 }

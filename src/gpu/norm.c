@@ -1,5 +1,5 @@
-// Launches the norms. Backward, a grid of fixed size takes the rows in turn. Each crew adds up its own share of the
-// gradients of weight and bias, and a sum over the crews ends the call.
+// Launches the norms. The backward kernel has a grid-stride loop over the rows. Each crew accumulates partial gradients
+// of weight and bias, and a sum over the crews ends the call.
 #include "problems/norm.h"
 
 #include "base/status.h"
@@ -7,7 +7,8 @@
 #include "gpu/gpu.h"
 #include "gpu/rows.h"
 
-// As many blocks as are resident at once, unless a crew would then write more for its share than it reads of its rows.
+// The backward grid is one wave, or smaller where that would give a crew so few rows that writing its partial gradients
+// would outweigh reading them.
 enum { BACKWARD_BLOCKS_PER_MULTIPROCESSOR = 2, FEWEST_CREW_ROWS = 4 };
 
 static const ad_gpu_function forward_function = {"norm", "norm_forward", ROW_THREADS, ROW_SHARED_BYTES};
@@ -41,7 +42,7 @@ static anydim_status run_forward(const anydim_context *context, ad_group group, 
   return ad_gpu_launch(context->gpu, forward_function, blocks_for_rows(&args.crews), &args, sizeof args);
 }
 
-// Takes the workspace from `arena`, counts the launches, and makes them if asked to.
+// Takes the workspace from `arena`, counts the launches, and makes them if `run` is set.
 static anydim_status backward(const anydim_context *context, const ad_norm_backward_problem *problem, ad_arena *arena,
                               int64_t *launches, bool run) {
   ad_gpu_norm_args args = plan(&problem->forward, &problem->grad_x, &problem->grad_out);

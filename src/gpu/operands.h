@@ -1,5 +1,5 @@
-// Tensors of one shape as the element-wise, reduction and norm kernels take them: as rows, which several axes may
-// count.
+// How the element-wise, reduction and norm kernels see tensors of one shape: as matrices, whose row index may cover
+// several axes.
 #ifndef AD_GPU_OPERANDS_H
 #define AD_GPU_OPERANDS_H
 
@@ -20,8 +20,9 @@ typedef struct {
 #ifndef __cplusplus
 #include "base/loops.h"
 
-/// What a kernel gets as a tensor's data: NULL only if it is left out. An empty one's may be NULL too, to which no
-/// offset may be added, and so becomes an aligned address that is never read.
+/// The data pointer that a kernel gets, which is NULL only for a tensor that was left out. An empty tensor's own
+/// pointer may be NULL too, and adding an offset to that is undefined, so it gets an aligned address that is never
+/// read.
 char *ad_gpu_data_of(const anydim_tensor *tensor);
 
 /// The rows are counted by the loops of `nest` from `first_loop` on.

@@ -6,7 +6,8 @@
 #include "gpu/gpu.h"
 #include "gpu/rows.h"
 
-// Across the rows, neighbouring threads have neighbouring rows: up to 128 bytes of f32.
+// When the reduced axis is not the innermost in memory, neighbouring threads take neighbouring rows, so that they
+// coalesce. 32 of them cover 128 bytes of f32.
 enum { MOST_CREWS_ACROSS = 32 };
 
 // A sum is cut into pieces of this many loads, so that few long rows still make many blocks, and no chain of additions
@@ -31,11 +32,12 @@ ad_gpu_crews ad_gpu_plan_crews(const anydim_tensor *const *tensors, ad_gpu_opera
   const int64_t width = tensors[0]->shape[axis], row_stride = llabs(nest.loops[0].strides[0]);
   const bool across = row_stride != 0 && row_stride < llabs(tensors[0]->strides[axis]);
   const int most_threads = across ? ROW_THREADS / power_of_two_for(nest.loops[0].size, MOST_CREWS_ACROSS) : ROW_THREADS;
-  // Along the rows, a crew has at least the 8 threads that cover a sector with one element each.
+  // When it is the innermost, a crew has at least the 8 threads that cover a sector of f32, unless the row is too
+  // short.
   const int64_t wanted = max_i64(divide_up(width, ROW_THREAD_ELEMENTS), across ? 1 : min_i64(divide_up(width, 4), 8));
   ad_gpu_crews crews = {ad_gpu_shape_of(&nest, 0, width), .crew_size = power_of_two_for(wanted, most_threads)};
   crews.spacing = across ? ROW_THREADS / crews.crew_size : 1;
-  // Not by the pointers' alignment, since this decides the order of the sums.
+  // This decides the order of the additions, so it must not depend on the pointers' alignment.
   crews.interleaved = across || (width % 4 != 0 && crews.shape.rows > 1);
   crews.loads = divide_up(width, (int64_t)crews.crew_size * ROW_THREAD_ELEMENTS);
   return crews;

@@ -6,13 +6,13 @@
 #include "base/tensor.h"
 #include "gpu/gpu.h"
 
-// Under a transposed view, 8 rows of f32 are a sector.
+// If an operand is transposed, 8 neighbouring threads take neighbouring rows, which cover one sector of its f32.
 enum { TRANSPOSED_SIDE_ROWS = 8 };
 
 enum { CHUNK_BYTES = 16 };
 
-// The widths of the dense kernel's tiles. A row is whole chunks. The 256 or 512 elements that a block moves in one turn
-// are whole rows, or else the tile has one row, so that a thread's chunks lie evenly apart.
+// The widths of the dense kernel's tiles, all of whole chunks. A block moves 256 or 512 elements in one iteration.
+// Either those are whole rows or the tile has only one row, so a thread's chunks are evenly spaced in memory.
 static const int TILE_COLUMNS[] = {DENSE_TILE_ELEMENTS, 256, 128, 64, 32, 16, 8};
 
 static const ad_gpu_function region_function = {"region", "region", REGION_THREADS, 0};
@@ -134,7 +134,7 @@ static anydim_status launch(const anydim_context *context, const ad_region *regi
     const int64_t blocks = divide_up(tensor_elements(&region->out), REGION_THREADS);
     return ad_gpu_launch(context->gpu, exact_function, blocks, &args, sizeof args);
   }
-  // Where quads cannot move whole, neighbouring threads must have neighbouring elements.
+  // If some operand rules out vector accesses, a vec's elements are interleaved, so that scalar accesses coalesce.
   for (int t = 0; t < tensor_count; t++) {
     const int64_t vec_bytes = 4 * dtype_bytes(tensors[t]->dtype);
     if (transposed || nest.loops[0].strides[t] == 0) continue;

@@ -13,25 +13,25 @@ typedef struct {
   ad_gpu_operand inputs[AD_MAX_INPUTS];
 } ad_gpu_formula;
 
-// A thread computes two quads, of four elements each.
+// A thread computes two vecs, of four elements each.
 enum { REGION_THREADS = 256, REGION_VECS = 2 };
 
 typedef struct {
   ad_gpu_formula formula;
   ad_gpu_operand out;
   int64_t row_vecs;
-  int side_rows;    ///< So many neighbouring threads take the same quad of neighbouring rows: 1 or a power of two.
-  bool interleaved; ///< A quad's elements lie `row_quads` columns apart, and not side by side.
+  int side_rows;    ///< This many neighbouring threads take the same vec of neighbouring rows: a power of two.
+  bool interleaved; ///< A vec's elements lie `row_vecs` columns apart, and not side by side.
 } ad_gpu_region_args;
 
-// Where all operands are dense, a block takes a tile of 32 elements for each thread, and has room for each input's in
-// shared memory. So many spread the cost of choosing an instruction's code.
+// Where all operands are dense, a block stages a tile of every input in shared memory. A thread has 32 elements, to
+// amortize the interpreter's dispatch.
 enum { DENSE_THREADS = 64, DENSE_TILE_ELEMENTS = 32 * DENSE_THREADS, DENSE_INPUT_BYTES = 4 * DENSE_TILE_ELEMENTS };
 
 /// Floats: one scalar, or rows that are dense and start on 16-byte boundaries.
 typedef struct {
   char *data;
-  int64_t chunk_stride_bytes; ///< From a thread's 16 bytes of a tile to its next.
+  int64_t chunk_stride_bytes; ///< From one of a thread's chunks of a tile to its next.
   unsigned row_bytes;         ///< The stride.
   anydim_dtype staged_dtype;  ///< `dtype`, or for a scalar ANYDIM_NO_DTYPE.
   anydim_dtype dtype;

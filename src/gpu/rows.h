@@ -4,23 +4,23 @@
 
 #include "gpu/operands.h"
 
-// A thread holds 16 elements in registers, so a row of up to 4096 is read once. A longer one comes in several loads,
-// which later passes read again, mostly from L2.
+// A thread holds 16 elements in registers, so a row of up to 4096 is read once. What a crew holds at one time is called
+// a load. A longer row takes several loads, which later passes read again, mostly from L2.
 enum { ROW_THREADS = 256, ROW_VECS = 4, ROW_THREAD_ELEMENTS = 4 * ROW_VECS, ROW_SHARED_BYTES = 4 * ROW_THREADS * 4 };
 
 typedef struct {
   ad_gpu_shape shape;
-  /// Powers of two. A crew's threads are `spacing` apart in the block: 1 along the memory's rows, and across them as
-  /// many as the block has crews.
+  /// Powers of two. A crew's threads are `spacing` apart in the block. That is 1 if the reduced axis is the innermost
+  /// in memory. Otherwise it is the number of crews in a block, so that neighbouring threads have neighbouring rows.
   int crew_size, spacing;
-  bool interleaved; ///< A quad's elements lie `crew_size` columns apart, and not side by side.
-  int64_t loads;    ///< In a row, or in a piece of one.
+  bool interleaved; ///< A vec's elements lie `crew_size` columns apart, and not side by side.
+  int64_t loads;    ///< The loads in a row, or in a piece of one.
 } ad_gpu_crews;
 
 typedef struct {
   ad_gpu_crews crews;
   ad_gpu_operand x, out;
-  int64_t pieces; ///< Of a row, each with blocks of its own. A sum writes a column of `out` for each.
+  int64_t pieces; ///< A sum cuts a long row into pieces, each with its own blocks and its own column of `out`.
 } ad_gpu_reduction_args;
 
 typedef struct {
@@ -30,7 +30,7 @@ typedef struct {
   float epsilon;
   bool centered;
   ad_gpu_operand grad_out;
-  /// Backward: a row of f32 for each crew in the grid, in which it leaves its share of the gradient. Each optional.
+  /// Backward, and each optional: the partial gradients, with a row of f32 for each crew of the grid.
   ad_gpu_operand weight_parts, bias_parts;
 } ad_gpu_norm_args;
 
@@ -51,7 +51,7 @@ static inline int64_t blocks_for_rows(const ad_gpu_crews *crews) {
 }
 
 /// One sum, for operations that end in one. Takes its workspace from `arena`, counts its launches, and makes them if
-/// asked to.
+/// `run` is set.
 anydim_status ad_gpu_run_sum(const anydim_context *context, const ad_reduction *problem, ad_arena *arena,
                              int64_t *launches, bool run);
 #endif

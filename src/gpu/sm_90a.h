@@ -1,5 +1,6 @@
-// What the host code and the kernels for sm_90a agree on. A block is two warpgroups that multiply, the consumers, and
-// then one that copies for them, the producer. It has a multiprocessor to itself, and works through several tiles.
+// What the host code and the kernels for sm_90a agree on. The kernels are warp-specialized: a block's first two
+// warpgroups are consumers, which multiply, and the third is the producer, which copies for them. They are also
+// persistent: a block has a multiprocessor to itself, and works through several tiles.
 #ifndef AD_GPU_SM_90A_H
 #define AD_GPU_SM_90A_H
 
@@ -11,9 +12,9 @@ enum {
   AD_WGMMA_THREADS = (AD_CONSUMERS + 1) * AD_WARPGROUP_THREADS,
   /// What each thread starts with: 65536 / 384, down to a multiple of 8. The producer gives some to the consumers.
   AD_WGMMA_REGISTERS = 168,
-  AD_PANEL_COLUMNS = 64,               ///< The halves in the 128 bytes that wgmma's swizzle spans.
+  AD_PANEL_COLUMNS = 64,               ///< The 16-bit elements in a row of wgmma's 128-byte swizzle.
   AD_STAGE_BARRIER_BYTES = 16,         ///< Two mbarriers.
-  AD_WARP_SCRATCH_BYTES = 8 * 128 * 4, ///< Through which a warp's results leave: 8 rows of 128 floats.
+  AD_WARP_SCRATCH_BYTES = 8 * 128 * 4, ///< A warp's room for staging its stores: 8 rows of 128 floats.
   AD_SCRATCH_BYTES = AD_CONSUMER_WARPS * AD_WARP_SCRATCH_BYTES,
 };
 

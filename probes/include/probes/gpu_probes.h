@@ -15,7 +15,8 @@ const char *gpu_probes_error(void);
 anydim_status gpu_probes_open(anydim_context *context, gpu_probes **probes);
 void gpu_probes_close(gpu_probes *probes);
 
-// Fills the GPU with multiply-adds: on the tensor cores for f16 and bf16. A thousand steps take about a millisecond.
+// Fills the GPU with multiply-adds: on the tensor cores for f16 and bf16. A thousand iterations take about a
+// millisecond.
 anydim_status gpu_probe_multiply_adds(gpu_probes *probes, anydim_dtype dtype, int iterations, double *operations);
 
 // Holds the stream up for at least about that long, without touching memory.

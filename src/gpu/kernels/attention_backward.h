@@ -1,16 +1,17 @@
 // Flash attention's backward pass: one body for the gradients of q and for those of k and v, on tensor cores and by
 // FMA.
 //
-// Every sum belongs to one block, so there are no atomics and the bits never vary. The price is two passes, each of
-// which recomputes the scores. They mirror each other:
+// Each element of a gradient is summed by one block, so there are no atomics and the result is deterministic. The price
+// is two kernels, each of which recomputes the scores: seven products in all, where FlashAttention has five. They
+// mirror each other:
 //
-//   a block owns    and steps through    to sum
+//   a block owns    and loops over       to sum
 //   q, grad_out     k, v                 grad_q = scale * dS·K
 //   k, v            q, grad_out          grad_k = scale * dSᵀ·Q    grad_v = dropout(P)ᵀ·grad_out
 //
-// A step's two tiles each have one buffer, which fills while the other is read:
+// The inner loop has one buffer for q or k, and one for grad_out or v. Each fills while the other is read:
 //
-//   dP       while q or k arrives
+//   dP                  while q or k arrives
 //   scores, dS, and grad_v
 //   grad_q or grad_k    while the next grad_out or v arrives
 #ifndef AD_GPU_KERNELS_ATTENTION_BACKWARD_H
@@ -19,14 +20,14 @@
 #include "gpu/kernels/attention_gradients.h"
 #include "gpu/kernels/attention_inner_loop.h"
 
-/// As backward_shape has them.
+/// These must match the warps that backward_shape gives.
 enum {
   THREADS = AD_ATTENTION_WARPS * WARP_LANES,
   NARROW_THREADS = AD_NARROW_WARPS * WARP_LANES,
   THREADS_AT_256 = FAMILY == AD_NVIDIA ? THREADS : NARROW_THREADS,
 };
 
-/// The left padding of `found`, as rows that no query sees.
+/// The left padding of `found`, as a sequence of keys that no query sees, whose gradients are therefore 0.
 DEVICE found_sequence padding_of(found_sequence found) {
   const ad_sequence gap = {{0, 0, 0, 0}, 0, found.own.first_key - found.own.padding, 0, found.own.padding, 0};
   found.own = gap;
@@ -40,7 +41,8 @@ DEVICE side side_of(const ad_backward_launch *launch, const block_info *block, b
                  : query_side(launch, &block->sequence, block->first_head);
 }
 
-/// Blocks count [batch, head, tile of rows, slice]. A sequence's tiles of keys start after those of its left padding.
+/// Blocks are numbered as [batch, head, tile of rows, slice]. A sequence's tiles of keys start after those of its left
+/// padding.
 DEVICE block_info find_block(const ad_backward_launch *launch, ad_attention_shape shape, bool owns_keys) {
   const ad_gpu_attention *p = &launch->problem;
   block_info block = empty_block_info();
@@ -101,7 +103,8 @@ DEVICE backward_buffers take_buffers(ad_attention_shape shape, bool owns_keys) {
   return buffers;
 }
 
-/// The main loop keeps only its step in registers, and recalls the rest from the block's place where it needs it.
+/// The main loop's constants. It keeps only its cursor in registers, and reloads the rest from the block_info as
+/// needed.
 typedef struct {
   const ad_backward_launch *launch;
   ad_attention_shape shape;
@@ -135,11 +138,11 @@ DEVICE transfer inner_transfer(const backward_loop *loop, const block_info *bloc
                           at.row, loop->shape.dtype == ANYDIM_F32 ? block->first_column : 0);
 }
 
-/// What a step needs first: its weighted tile, and if the block owns keys, its queries' table.
+/// The copies of what the next iteration needs first: its tile of grad_out or v, and in grad_kv its query table.
 typedef struct {
   transfer do_or_v;
   table_transfer table;
-  bool is_started; ///< There is such a step.
+  bool is_started; ///< False after the last tile.
 } prefetch;
 
 DEVICE prefetch start_prefetch(const backward_loop *loop, tile_cursor at) {
@@ -166,7 +169,7 @@ DEVICE bool has_pieces(const ad_gpu_attention *p, ad_attention_shape shape) {
   return is_in_pieces(shape, p->dim) || is_in_pieces(shape, p->value_dim);
 }
 
-/// Finds dP while the step's scored tile arrives, and returns the next step.
+/// Computes dP while the tile of q or k arrives, and returns the cursor of the next tile.
 DEVICE tile_cursor begin_tile(const backward_loop *loop, tile_cursor now, accumulator gradients[]) {
   const ad_gpu_attention *p = &loop->launch->problem;
   const ad_attention_shape shape = loop->shape;
@@ -185,7 +188,7 @@ DEVICE tile_cursor begin_tile(const backward_loop *loop, tile_cursor now, accumu
   return next;
 }
 
-/// Finds P, and turns dP into dS.
+/// Recomputes P, and turns dP into dS.
 DEVICE void find_weights(const backward_loop *loop, tile_cursor now, accumulator scores[], accumulator gradients[]) {
   const ad_gpu_attention *p = &loop->launch->problem;
   const ad_attention_shape shape = loop->shape;
@@ -205,8 +208,8 @@ DEVICE void find_weights(const backward_loop *loop, tile_cursor now, accumulator
   differentiate(loop->launch, &at, kept, scores, gradients, false);
 }
 
-/// Adds step `at` to the sums, moves it on, and returns whether it is still under way. Its weighted tile must have been
-/// started.
+/// Adds the tile at `*at` to the gradients, advances `*at`, and returns whether a tile is left. The copy of this tile's
+/// grad_out or v must have been started.
 DEVICE bool process_tile(const backward_loop *loop, tile_cursor *at, accumulator grad_q_or_k[], accumulator grad_v[]) {
   const ad_gpu_attention *p = &loop->launch->problem;
   const ad_attention_shape shape = loop->shape;
@@ -229,7 +232,8 @@ DEVICE bool process_tile(const backward_loop *loop, tile_cursor *at, accumulator
   return next.is_started;
 }
 
-/// Stages what the first step needs, and returns whether there is one.
+/// The prologue: stages the block's own rows and what the first inner tile needs. Returns false if there is no such
+/// tile.
 DEVICE bool start_loop(const backward_loop *loop, tile_cursor *first) {
   const ad_attention_shape shape = loop->shape;
   const block_info block = load_block_info(loop->in.info);

@@ -1,7 +1,7 @@
-// Fills in each head's table of queries for the backward pass: see attention_table.h.
+// The backward pass's preprocessing: fills in each head's query table. See attention_table.h.
 //
-// The work is in delta = grad_out·out, for which a row has several neighbouring threads. Blocks count
-// [batch, head, tile of queries].
+// Most of the work is delta = grad_out·out for each query, which several neighbouring threads share. Blocks are
+// numbered as [batch, head, tile of queries].
 #include "gpu/kernels/attention_table.h"
 
 enum { ROW_THREADS = AD_DESCRIBE_THREADS / AD_DESCRIBE_ROWS };
@@ -28,9 +28,10 @@ DEVICE float find_delta(const global_matrix *grad_out, const global_matrix *out,
   return delta;
 }
 
-/// Where there is a shift, it takes as much of lse as it can, and the rest is then exact.
+/// A query's FIELD_SOFTMAX. An lse of ordinary size needs no shift. Otherwise the shift is lse / logit_scale, and the
+/// small remainder comes exactly from an FMA.
 DEVICE bits64 split_lse(anydim_dtype tile_dtype, float lse, float logit_scale) {
-  // A row with no key has lse = -inf, and -inf - -inf is NaN. Taking +inf away keeps its weights at 0.
+  // A row with no key has lse = -inf, and -inf - -inf is NaN. Subtracting +inf keeps its weights at 0.
   if (lse == -INFINITY) return softmax_field(0, INFINITY);
   if (can_fuse_shift(tile_dtype, lse * LOG2_E)) return softmax_field(0, lse);
   const float quotient = lse / logit_scale, shift = fabsf(quotient) < INFINITY ? quotient : 0;
@@ -54,7 +55,7 @@ KERNEL(describe_queries, ad_backward_launch, AD_DESCRIBE_THREADS, 2) {
   bits64 fields[AD_QUERY_FIELDS];
   describe_query(fields, p, &found, head, query);
   const float lse = query < queries ? global_load_float(lse_address(p, &rows, head, query)) : -INFINITY;
-  fields[FIELD_SOFTMAX] = split_lse(args.tile_dtype, lse, logit_scale_of(p));
+  fields[FIELD_SOFTMAX] = split_lse(args.tile_dtype, lse, p->logit_scale);
   fields[FIELD_SLOPE_DELTA].words[1] = bits_of_float(-delta);
   const query_table table = sequence_table(&args, rows.batch, head, first_entry_of(&args, &found));
   UNROLL for (int field = 0; field < AD_QUERY_FIELDS; field++) {

@@ -1,13 +1,13 @@
 // Flash attention's forward pass: one body for prefill and decode, on tensor cores and by FMA.
 //
-// A block owns a tile of the query rows that share a key head, and steps through one part of the keys that they see.
-// K and V each have a buffer, which fills while the other is read:
+// A block owns a tile of the query rows that share a key head, and loops over tiles of the keys that they see, or under
+// split-KV over one part of them. K and V have one buffer each, which fills while the other is read:
 //
 //   scores = Q·Kᵀ    while V arrives
-//   weights, from the running softmax
+//   weights, from the online softmax
 //   sums += weights·V    while the next K arrives
 //
-// Rows that no asynchronous copy can take pass through registers, and both tiles are then filled at the step's start.
+// Layouts that cp.async cannot copy pass through registers. Both buffers are then filled at the start of an iteration.
 #ifndef AD_GPU_KERNELS_ATTENTION_FORWARD_H
 #define AD_GPU_KERNELS_ATTENTION_FORWARD_H
 
@@ -66,14 +66,14 @@ DEVICE forward_block find_block(const ad_forward_task *task, ad_attention_shape 
   return block;
 }
 
-/// Each sequence is for either the decode kernel or the prefill kernel, by its own length.
+/// Whether the block has rows and a part to work on. A sequence's length assigns it to either decode or prefill.
 DEVICE bool has_work(const ad_gpu_attention *p, ad_attention_shape shape, const forward_block *block) {
   const block_info *info = &block->info;
   const bool decodes = info->sequence.queries * p->group <= AD_MOST_DECODE_ROWS;
   return decodes == is_for_decoding(shape) && info->rows.first < info->rows.end && block->first_part < info->parts;
 }
 
-/// Every part but the last is a whole number of steps.
+/// The keys of one split-KV part. Every part but the last is a whole number of tiles.
 DEVICE short_range keys_of_part(const block_info *info, int part, int inner_rows) {
   const short_range keys = info->inner;
   const int size = keys.end > keys.first ? keys.end - keys.first : 0;
@@ -83,6 +83,7 @@ DEVICE short_range keys_of_part(const block_info *info, int part, int inner_rows
   return own;
 }
 
+/// Fills in the query table of the block's rows, with a thread for each.
 DEVICE void describe_rows(const ad_gpu_attention *p, const forward_block *block, query_table table, team threads) {
   if (threads.member >= table.queries) return;
   unsigned query = (unsigned)(block->info.rows.first + threads.member);
@@ -94,7 +95,9 @@ DEVICE void describe_rows(const ad_gpu_attention *p, const forward_block *block,
   }
 }
 
-/// Leaves only the sums to be stored, and returns where: in the output, or in the block's part.
+/// Finishes the softmax, and returns the matrix in which the caller must store the sums. Without split-KV, this
+/// normalizes them and writes lse, and the matrix is the output. With it, this writes each row's max and sum, and the
+/// matrix is the part's partial rows.
 DEVICE global_matrix finish_sums(const ad_forward_task *task, const block_info *info, int part,
                                  ad_attention_shape shape, softmax_row rows[], accumulator sums[]) {
   const ad_gpu_attention *p = &task->problem;
@@ -121,18 +124,19 @@ DEVICE global_matrix finish_sums(const ad_forward_task *task, const block_info *
 typedef struct {
   const ad_forward_task *task;
   tile_range tiles;
-  /// A step that starts before `plain_end` has all its rows, in whole chunks, and takes the fastest copy from these.
+  /// The fast path. A tile that starts before key `plain_end` has all its rows, in whole chunks, and is copied straight
+  /// from these matrices.
   global_matrix k, v;
   int plain_end;
   int first_column;
 } forward_loop;
 
-/// Starts to fill a tile with a step of K or V, unless their layout is left to stage_other_layouts.
+/// Starts to copy the tile of K or V from `key` on. It does nothing for AD_KEYS_IN_ANY_LAYOUT: see stage_other_layouts.
 DEVICE transfer start_keys(const forward_loop *loop, shared_tile tile, int key, bool of_values) {
   const ad_attention_shape shape = loop->tiles.shape;
   const int column = of_values ? loop->first_column : 0;
   global_matrix plain = of_values ? loop->v : loop->k;
-  plain.rows = INT64_MAX; // So the copy needs no code for its end.
+  plain.rows = INT64_MAX; // So the copy has no bounds check.
   transfer t = transfer_of(tile, shape.inner_rows, &plain, wide(key), wide(column), team_of(shape), true);
   if (key < loop->plain_end) {
     start_transfer(&t);
@@ -150,7 +154,8 @@ DEVICE void finish_keys(const forward_loop *loop, const transfer *t) {
   if (t->row < loop->plain_end) finish_transfer(t);
 }
 
-/// Fills both tiles, if start_keys does not. Keys that are longer than a tile are left to dot_in_pieces.
+/// For AD_KEYS_IN_ANY_LAYOUT, fills the tiles of K and V and waits for them. A K that is wider than its tile is left to
+/// dot_in_pieces.
 DEVICE void stage_other_layouts(const forward_loop *loop, const forward_buffers *in, int key) {
   const ad_gpu_attention *p = &loop->task->problem;
   const ad_attention_shape shape = loop->tiles.shape;
@@ -180,7 +185,8 @@ DEVICE void find_scores(const forward_loop *loop, const forward_buffers *in, int
   }
 }
 
-/// Adds one step to the rows and the sums, and returns the next. The step's keys must have been started.
+/// One iteration of the main loop: updates the softmax and the sums with the tile at `now`, and returns the next
+/// cursor. The copy of this tile's K must have been started.
 DEVICE tile_cursor process_tile(const forward_loop *loop, const forward_buffers *in, tile_cursor now,
                                 softmax_row rows[], accumulator sums[]) {
   const ad_gpu_attention *p = &loop->task->problem;
@@ -198,14 +204,15 @@ DEVICE tile_cursor process_tile(const forward_loop *loop, const forward_buffers 
 
   await_tiles();
   const transfer next_keys = start_keys(loop, in->k, next.row, false);
-  advance_softmax(shape, rows, scores, sums, logit_scale_of(p));
+  advance_softmax(shape, rows, scores, sums, p->logit_scale);
   if (p->dropout_threshold) drop(shape, scores, find_kept(p, &at));
   accumulate(shape, sums, scores, PROBABILITIES, in->scratch, in->v, loop->first_column, p->value_dim);
   finish_keys(loop, &next_keys);
   return next;
 }
 
-/// On NVIDIA, the main loop would otherwise work out its address again at each step. Wider tiles lack the registers.
+/// Keeps the matrix's address in registers, where nvcc would recompute it for every tile. Only a width of 64 has the
+/// registers to spare.
 DEVICE global_matrix opaque_matrix(ad_attention_shape shape, global_matrix matrix) {
   const bits64 address = split_words((uintptr_t)matrix.data);
   const bits64 same = {{(uint32_t)opaque((int)address.words[0]), (uint32_t)opaque((int)address.words[1])}};

@@ -1,8 +1,8 @@
 // The gradient of an additive mask: dS, summed along the axes where the mask broadcasts.
 //
-// A block owns a tile of the gradient, and visits in order every tile of scores that it is added to. Blocks count
-// [batch, head, tile of queries, tile of keys], with one place along each axis that is summed. Its tiles follow the
-// mask, so one may cover parts of several packed sequences.
+// A block owns a tile of the gradient, and visits in order every tile of scores to which that part of the mask is
+// added. Blocks are numbered as [batch, head, tile of queries, tile of keys], where a summed axis has size 1. The tiles
+// are those of the mask, so one may cover parts of several packed sequences.
 #include "gpu/kernels/attention_gradients.h"
 
 enum { THREADS = AD_ATTENTION_WARPS * WARP_LANES };
@@ -43,7 +43,7 @@ DEVICE void add_sequence(const ad_backward_launch *launch, ad_attention_shape sh
   start_gradients(&at, gradients);
   dot_sides_in_pieces(shape, scores, gradients, own_tile, inner_tile, &queries, row, &keys, column);
   differentiate(launch, &at, find_kept(p, &at), scores, gradients, true);
-  // The rows before the sequence's may hold NaN.
+  // A select, since the tile's rows from outside the sequence may hold NaN.
   FOR_SCORES (shape, f, i, j) totals[f].at[i][j] += is_in_band(&at, f, i, j) ? gradients[f].at[i][j] : 0;
 }
 
@@ -91,7 +91,7 @@ DEVICE void find_grad_mask(const ad_backward_launch *launch, ad_attention_shape 
   clear_accumulators(totals, score_fragments(shape));
   NO_UNROLL while (has_tile) {
     add_tile(launch, shape, totals, coord[0], coord[1], coord[2] * own_rows(shape), coord[3] * shape.inner_rows);
-    // The summed axes turn as an odometer's wheels do, and end where they began.
+    // Advance to the next coordinate of the summed axes. After the last, all of them are back at 0.
     has_tile = false;
     UNROLL for (int axis = 3; axis >= 0; axis--) {
       if (has_tile || !launch->mask_sums[axis]) continue;

@@ -2,13 +2,13 @@
 //
 //   grad_sinks[head] = -sum over the head's queries of exp(sink - lse) * grad_out·out
 //
-// A block has one head, and reads all of that from its tables. Entries that belong to no query add 0.
+// Each block takes one head, and reads lse and grad_out·out from its query tables. The tables' padding adds 0.
 #include "gpu/kernels/attention_table.h"
 
 KERNEL(grad_sinks, ad_backward_launch, AD_SINK_THREADS, 2) {
   const ad_gpu_attention *p = &args.problem;
   const int head = block_index();
-  const float sink = sink_of(p, head), logit_scale = logit_scale_of(p);
+  const float sink = sink_of(p, head), logit_scale = p->logit_scale;
   float sum = 0;
   NO_UNROLL for (int batch = 0; batch < batches_of_queries(p); batch++) {
     const query_table table = sequence_table(&args, batch, head, 0);

@@ -6,7 +6,7 @@
 
 #include "gpu/kernels/attention_scores.h"
 
-/// The two matrices on one side of the products: q and grad_out, or k and v.
+/// The queries' two matrices, q and grad_out, or the keys' two, k and v.
 typedef struct {
   global_matrix q_or_k;  ///< Of width dim.
   global_matrix do_or_v; ///< Of width value_dim.
@@ -24,7 +24,7 @@ DEVICE side key_side(const ad_gpu_attention *p, const sequence_rows *sequence, i
   return keys;
 }
 
-/// Both products, for rows that are not kept in shared memory.
+/// Adds q·k to `scores` and grad_out·v to `gradients`, staging both sides a piece of the head dim at a time.
 DEVICE void dot_sides_in_pieces(ad_attention_shape shape, accumulator scores[], accumulator gradients[],
                                 shared_tile own_tile, shared_tile inner_tile, const side *own, int own_row,
                                 const side *inner, int inner_row) {
@@ -32,8 +32,8 @@ DEVICE void dot_sides_in_pieces(ad_attention_shape shape, accumulator scores[], 
   dot_in_pieces(shape, gradients, own_tile, inner_tile, &own->do_or_v, own_row, &inner->do_or_v, inner_row);
 }
 
-/// Turns scores into the logarithms of their weights, to base 2: see softmax_field. On tensor cores, only a query whose
-/// lse is huge has a shift.
+/// Turns each score into log2(P): see softmax_field. On tensor cores only a query with a huge lse has a shift, so the
+/// usual path is one FMA for each score.
 DEVICE void find_exponents(const warp_tile *at, accumulator scores[], float scale_log2) {
   const bool is_fma = at->shape.dtype == ANYDIM_F32;
   uint32_t any_shift = is_fma;
@@ -45,7 +45,7 @@ DEVICE void find_exponents(const warp_tile *at, accumulator scores[], float scal
     }
     return;
   }
-  warp_tile again = *at; // With the fields loaded anew, or they would all wait in registers for this branch.
+  warp_tile again = *at; // Reloads the fields, which would otherwise stay in registers for this branch.
   again.own = opaque(at->own);
   again.inner = opaque(at->inner);
   FOR_SCORES (at->shape, f, i, j) {
@@ -61,13 +61,14 @@ DEVICE float minus_delta(const warp_tile *at, int f, int i, int j) {
   return shared_load_float(field_of(at, FIELD_SLOPE_DELTA, f, i, j) + SECOND_WORD);
 }
 
-/// The sums of grad_out·v start from -grad_out·out, which spares a subtraction for each.
+/// dP's accumulators start at -delta = -grad_out·out, which saves a subtraction for each score.
 DEVICE void start_gradients(const warp_tile *at, accumulator gradients[]) {
   FOR_SCORES (at->shape, f, i, j) gradients[f].at[i][j] = minus_delta(at, f, i, j);
 }
 
-/// Turns `scores` from q·k into P, and `gradients` from those sums into dS. Where the block owns keys, P is left with
-/// dropout's zeros in it. dS is with respect to the mask if `of_mask`, and otherwise to the logits before the softcap.
+/// Turns `scores` from q·k into P, and `gradients` from grad_out·v - delta into dS. If the block owns keys, dropout's
+/// zeros are then applied to P, for grad_v. With `of_mask`, dS is the gradient of the additive mask. Otherwise it is
+/// that of the logits before the softcap.
 DEVICE void differentiate(const ad_backward_launch *launch, const warp_tile *at, score_bits kept, accumulator scores[],
                           accumulator gradients[], bool of_mask) {
   const ad_gpu_attention *p = &launch->problem;
@@ -83,7 +84,8 @@ DEVICE void differentiate(const ad_backward_launch *launch, const warp_tile *at,
   find_exponents(at, scores, launch->scale_log2);
   FOR_SCORES (at->shape, f, i, j) {
     scores[f].at[i][j] = fast_exp2(scores[f].at[i][j]);
-    // Pinned, or the product would sink below dropout, and P would take registers both with and without its zeros.
+    // Without `opaque`, the compiler moves this multiply below dropout, and keeps P in registers both before and after
+    // it.
     const float product = gradients[f].at[i][j] * scores[f].at[i][j];
     gradients[f].at[i][j] = at->owns_keys ? opaque_float(product) : product;
   }

@@ -1,7 +1,8 @@
-// A block's way through the rows that it does not own, a step at a time, past the steps that the mask empties.
+// The iterator of a block's inner loop. It visits tiles of the other side's rows, and skips those that the mask
+// empties.
 //
-// A register holds what the mask's summary says of the next steps. A step that the mask leaves as it is so takes the
-// instructions that it would take with no mask.
+// One register caches what the mask's summary says of the next 15 tiles. So a tile that the mask leaves unchanged costs
+// the same instructions as one with no mask.
 #ifndef AD_GPU_KERNELS_ATTENTION_INNER_LOOP_H
 #define AD_GPU_KERNELS_ATTENTION_INNER_LOOP_H
 
@@ -12,12 +13,12 @@ typedef struct {
   ad_attention_shape shape;
   bool owns_keys;
   short_range rows;
-  int passes;       ///< Through those, each for the next query head. Only a block that owns keys heeds it.
-  const char *info; ///< Where the block's place is remembered.
+  int passes;       ///< Over those rows, one for each query head. Used only if the block owns keys.
+  const char *info; ///< The block_info, in shared memory.
 } tile_range;
 
-/// `marks` has two bits for this step and for each of the next: AD_MASK_KEEPS and AD_MASK_ALTERS, of which the second
-/// alone means that the summary has yet to be read. They rotate from step to step.
+/// `mask_bits` has two bits for each tile, AD_MASK_KEEPS and AD_MASK_ALTERS, with the current tile's lowest. It rotates
+/// by two for each tile. ALTERS without KEEPS is the value UNREAD: the summary has yet to be read for that tile.
 typedef struct {
   int row, pass;
   uint32_t mask_bits;
@@ -39,7 +40,7 @@ DEVICE short_range cells_of(const ad_gpu_attention *p, int axis, int first, int 
   return cells;
 }
 
-/// The bits of all the cells that these queries and keys touch. There are at most `most_keys`, a constant.
+/// The OR of the summary's cells that these queries and keys touch. There are at most `most_keys` keys, a constant.
 DEVICE uint32_t read_summary(const ad_gpu_attention *p, const block_info *info, int pass, short_range queries,
                              short_range keys, int most_keys) {
   enum { MOST_WORDS = 3 };
@@ -71,7 +72,8 @@ DEVICE uint32_t read_summary(const ad_gpu_attention *p, const block_info *info, 
   return bits | bits >> 8;
 }
 
-/// The marks from `at` on. Two lanes look at each step, and each gives one of its bits.
+/// The mask bits of the next LOOKAHEAD_TILES tiles from `at` on, and then UNREAD. Two lanes read each tile's cells, and
+/// each votes one of its bits.
 DEVICE uint32_t read_mask_bits(const tile_range *tiles, tile_cursor at) {
   const block_info info = load_block_info(tiles->info);
   const int lane = opaque(thread_index()) & (WARP_LANES - 1), inner_rows = tiles->shape.inner_rows,

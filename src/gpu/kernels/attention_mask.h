@@ -1,8 +1,9 @@
-// Applies a mask to a warp's scores, in the steps where it alters some.
+// Applies a mask to a warp's scores. It runs only for the tiles in which the mask's summary shows a change.
 //
-// The mask passes through shared memory in strips of 16 queries and 64 bytes of keys, in 16-byte copies. A row need not
-// be aligned: the five chunks that cover it are copied as they lie, and its elements are read at their skew. Only a
-// chunk that reaches beyond the query's keys, or whose keys are not next to each other, is put together from bytes.
+// Each warp stages the mask through a tile of shared memory: 16 queries by 64 bytes of keys, in 16-byte copies. Rows
+// need not be aligned. The five aligned chunks that cover a row are copied, and its elements are read at their offset
+// in those, the row's skew. A chunk is gathered byte by byte only if it reaches outside the query's keys, or if the
+// mask's rows are not dense.
 #ifndef AD_GPU_KERNELS_ATTENTION_MASK_H
 #define AD_GPU_KERNELS_ATTENTION_MASK_H
 
@@ -15,7 +16,7 @@ DEVICE int size_shift_of(anydim_dtype dtype) { return dtype == ANYDIM_F32 ? 2 : 
 
 DEVICE bool has_dense_rows(const ad_gpu_view *mask) { return mask->stride_bytes[3] == 1 << size_shift_of(mask->dtype); }
 
-/// How far into its first chunk a row has `key`. `field` is its FIELD_MASK_ROW.
+/// The offset of `key` within its aligned chunk of a mask row. `field` is the query's FIELD_MASK_ROW.
 DEVICE int skew_of(const ad_gpu_view *mask, const char *field, int key) {
   const unsigned start = (unsigned)(uintptr_t)mask->data + shared_load_32(field);
   return (int)(start + ((unsigned)key << size_shift_of(mask->dtype))) & (has_dense_rows(mask) ? CHUNK_BYTES - 1 : 0);
@@ -35,7 +36,7 @@ DEVICE void gather_chunk(char *to, const ad_gpu_view *mask, const char *row, int
   }
 }
 
-/// Stages the strip that starts at an entry of the table and at `first_key`, of which `wanted_keys` are needed.
+/// Stages the mask for 16 queries, from table entry `first_entry` on, and up to `wanted_keys` keys from `first_key` on.
 DEVICE void stage_mask_tile(char *mask_tile, const ad_gpu_view *mask, const warp_tile *at, int first_entry,
                             int first_key, int wanted_keys) {
   const query_table table = at->table;
@@ -62,7 +63,7 @@ DEVICE void stage_mask_tile(char *mask_tile, const ad_gpu_view *mask, const warp
   warp_barrier();
 }
 
-/// What the mask adds to fragment `f`, whose keys start at `strip`: -inf for a key that it removes. `dtype` is a
+/// What the mask adds to fragment `f`, whose keys start at `mask_tile`: -inf for a key that it removes. `dtype` is a
 /// constant.
 DEVICE accumulator read_mask_tile(const char *mask_tile, const ad_gpu_view *mask, anydim_dtype dtype,
                                   const warp_tile *at, int f) {
@@ -82,7 +83,7 @@ DEVICE accumulator read_mask_tile(const char *mask_tile, const ad_gpu_view *mask
   return added;
 }
 
-/// Adds to the one fragment whose bit is set in `choice`. Registers cannot be indexed, so each has a branch.
+/// Adds to the fragment whose bit is set in `choice`. Registers cannot be indexed, so each fragment has a branch.
 DEVICE void add_to_fragment(ad_attention_shape shape, accumulator scores[], unsigned choice, const accumulator *added) {
   UNROLL for (int f = 0; f < score_fragments(shape); f++) {
     if (!(choice >> f & 1)) continue;
@@ -95,7 +96,8 @@ DEVICE void add_to_fragment(ad_attention_shape shape, accumulator scores[], unsi
   }
 }
 
-/// What it gives a key outside a query's band means nothing. This also waits for the thread's asynchronous copies.
+/// Scores outside a query's band are left with arbitrary values, so the band must be applied afterwards. This also
+/// waits for all of the thread's asynchronous copies.
 DEVICE void apply_mask(const ad_gpu_view *mask, const warp_tile *at, accumulator scores[]) {
   const ad_attention_shape shape = at->shape;
   const int across = scores_across(shape), key_fragments = at->owns_keys ? fragments_down(shape) : across;

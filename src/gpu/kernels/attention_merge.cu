@@ -1,7 +1,7 @@
-// Merges the parts into which the keys were split, in a fixed order.
+// Split-KV's merge: combines the partial rows of a sequence's parts, in a fixed order.
 //
 // A block takes up to 128 columns of one row at a time, four to a thread. A long cache has hundreds of parts, so they
-// are dealt to several strands of threads, whose results the first adds up. Blocks count
+// are shared round-robin among subgroups of threads, whose results the first subgroup adds up. Blocks are numbered as
 // [batch, kv_head, tile of rows, slice].
 #include "gpu/kernels/attention_softmax.h"
 
@@ -20,7 +20,7 @@ DEVICE void merge_row(const ad_forward_task *task, const sequence_rows *sequence
   whole.max = warp_max(whole.max);
 
   float sums[5] = {0}; // Four of values, and one of weights.
-  const float shift = shift_for(whole.max), logit_scale = logit_scale_of(p);
+  const float shift = shift_for(whole.max), logit_scale = p->logit_scale;
   for (int part = subgroup; part < parts && column < p->value_dim; part += AD_MERGE_SUBGROUPS) {
     const bits64 state = global_load_64(states + part * part_bytes);
     const bits128 four = global_load_128(values + part * part_bytes);

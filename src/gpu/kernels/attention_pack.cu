@@ -1,7 +1,7 @@
-// Copies tensors of halves into the workspace, with rows that are dense and aligned. Where many blocks read a row,
-// shifting it once leaves their main loops nothing to do but start asynchronous copies.
+// The aligning copy: copies f16 or bf16 tensors into the workspace, with rows that are dense and aligned. Many blocks
+// read each row, so aligning it once leaves their main loops nothing to do but issue cp.async.
 //
-// A tensor's blocks count [batch, head, run of rows], and a block's threads take that run's chunks in order.
+// A tensor's blocks are numbered as [batch, head, run of rows], and a block's threads take that run's chunks in order.
 #include "gpu/kernels/attention_tensors.h"
 
 enum { THREAD_CHUNKS = AD_PACK_BLOCK_CHUNKS / AD_PACK_THREADS };

@@ -1,11 +1,12 @@
 // The two products that all of attention is made of, on tensor cores or by FMA, as the block's shape says.
 //
-// A warp has `warp_rows` rows of its own, and meets a step of `step_rows` other rows at a time:
+// A warp owns `warp_rows` rows, and multiplies them with a tile of `inner_rows` rows from the other side:
 //
-//   dot      scores[own, other] += own[own, :] · other[other, :]
-//   combine  sums[own, :]       += weights[own, other] · other[other, :]
+//   dot         scores[i, j] += own[i, :] · inner[j, :]       as in S = Q·Kᵀ
+//   accumulate  sums[i, :]   += weights[i, j] * inner[j, :]   as in O = P·V
 //
-// Both results are in registers, as row-major arrays of fragments. The work grows with the dim in steps of 16.
+// Both results are in registers, as row-major arrays of fragments. Fragments past the head dim are skipped, so the work
+// is that of the dim rounded up to 16, and on tensor cores to at least half the width.
 #ifndef AD_GPU_KERNELS_ATTENTION_PRODUCTS_H
 #define AD_GPU_KERNELS_ATTENTION_PRODUCTS_H
 
@@ -22,7 +23,7 @@ DEVICE int sum_fragments(ad_attention_shape shape) { return fragments_down(shape
 
 DEVICE team team_of(ad_attention_shape shape) { return block_team(shape.warps * WARP_LANES); }
 
-/// For a copy in a rare branch.
+/// For a copy in a rare branch, so that its addresses are not hoisted out of the main loop.
 DEVICE team opaque_team(team threads) {
   threads.member = opaque(threads.member) & (threads.size - 1);
   return threads;
@@ -40,7 +41,7 @@ DEVICE shared_tile take_tile(char **next, ad_attention_shape shape, int rows) {
   return tile_at(take_bytes(next, rows_bytes(shape, rows)), shape.dtype, shape.width);
 }
 
-/// The warp's own part of the tile through which FMA takes its weights.
+/// The warp's rows of the tile through which the FMA kernels pass their weights.
 DEVICE shared_tile take_weights(char **next, ad_attention_shape shape) {
   const shared_tile all = tile_at(take_bytes(next, weights_bytes(shape)), ANYDIM_F32, shape.inner_rows);
   return tile_from_row(all, first_warp_row(shape));
@@ -58,25 +59,26 @@ DEVICE void stage_rows(ad_attention_shape shape, shared_tile tile, int rows, con
   stage_at_once(&whole);
 }
 
-/// Waits until all that has been staged can be read, which is also when every warp is done with what it read before.
+/// Waits for all staged tiles. Its barrier also means that every warp has finished reading the previous ones.
 DEVICE void await_tiles(void) {
   async_wait(0);
   block_barrier();
 }
 
-/// A dim that reached no further than half the width would have had a narrower kernel. So the first half needs no
-/// branch, and the compiler can overlap its loads with its multiplies.
+/// Whether a fragment that starts at `column` lies past the head dim. A dim of up to half the width takes a narrower
+/// kernel if there is one, so the first half is never skipped. With no branches there, the compiler can overlap its
+/// loads with its multiplies.
 DEVICE bool is_beyond(int column, int columns, int width) {
   return column >= width / 2 && column >= same_in_warp(columns);
 }
 
-/// Whether the second half has a copy with no branch too, for dims that fill the width. That pays where a branch guards
-/// few multiplies, and the kernel has registers for it.
+/// Whether the second half of the width is also compiled without branches, for dims that reach its last fragment. That
+/// pays where each branch guards few multiplies, and the kernel has the registers.
 DEVICE bool has_branchless_path(ad_attention_shape shape) {
   return FAMILY == AD_NVIDIA && !is_for_decoding(shape) && shape.warp_rows == FRAGMENT && shape.width == 128;
 }
 
-/// Columns `first` up to `end`, both constants, but none beyond the dim.
+/// Multiplies columns `first` up to `end`, both constants, and stops at the head dim.
 DEVICE void dot_columns(ad_attention_shape shape, accumulator scores[], shared_tile own, shared_tile inner, int first,
                         int end, int dim) {
   const int down = fragments_down(shape), across = scores_across(shape);
@@ -128,7 +130,7 @@ DEVICE void dot_by_fma(ad_attention_shape shape, accumulator scores[], shared_ti
   }
 }
 
-/// `own` has the rows of the whole block.
+/// `own` is the whole block's tile, from which each warp takes its rows.
 DEVICE void dot(ad_attention_shape shape, accumulator scores[], shared_tile own, shared_tile inner, int dim) {
   const shared_tile of_warp = tile_from_row(own, first_warp_row(shape));
   if (shape.dtype == ANYDIM_F32) {
@@ -138,10 +140,10 @@ DEVICE void dot(ad_attention_shape shape, accumulator scores[], shared_tile own,
   }
 }
 
-/// Only FMA has dims beyond a tile's width.
+/// Only the FMA kernels take a head dim that is wider than their tiles.
 DEVICE bool is_in_pieces(ad_attention_shape shape, int dim) { return shape.dtype == ANYDIM_F32 && dim > shape.width; }
 
-/// For rows that are not kept in shared memory, perhaps because they are too long: they pass through the two tiles.
+/// As dot, from global memory: both sides are staged through the two tiles, `width` columns at a time.
 DEVICE void dot_in_pieces(ad_attention_shape shape, accumulator scores[], shared_tile own_tile, shared_tile inner_tile,
                           const global_matrix *own, int own_row, const global_matrix *inner, int inner_row) {
   NO_UNROLL for (int column = 0; column < own->columns; column += shape.width) {
@@ -154,15 +156,15 @@ DEVICE void dot_in_pieces(ad_attention_shape shape, accumulator scores[], shared
   }
 }
 
-/// Most of a long row's probabilities are below 2^-14, where f16's subnormals start. For a card that would flush those,
-/// `combine` multiplies them by this, and so its sums are this many times too large.
+/// Most of a long row's probabilities are below 2^-14, and so subnormal in f16. On a card that flushes those,
+/// `accumulate` first multiplies them by this gain, and its caller must divide the sums by it.
 DEVICE float probability_gain(ad_attention_shape shape) {
   return FLUSHES_SUBNORMALS && shape.dtype == ANYDIM_F16 ? 0x1p15f : 1;
 }
 
-typedef enum { PROBABILITIES, GRADIENTS } weights_kind; ///< From 0 to 1, or of any size.
+typedef enum { PROBABILITIES, GRADIENTS } weights_kind; ///< Probabilities lie in 0..1, so they can take that gain.
 
-/// As dot_columns.
+/// Computes columns `first` up to `end` of the sums, both constants, and stops at `columns`.
 DEVICE void accumulate_columns(ad_attention_shape shape, accumulator sums[], const operand_a a[], weights_kind kind,
                                shared_tile inner, int first, int end, int columns) {
   const int down = fragments_down(shape), deep = scores_across(shape), across = sums_across(shape);
@@ -222,7 +224,7 @@ DEVICE void accumulate_by_fma(ad_attention_shape shape, accumulator sums[], shar
   }
 }
 
-/// Writes `across` fragments of each of `down` rows of them into a tile of the warp's own, which it may then read.
+/// Stores `down` x `across` fragments to a tile that only this warp uses. The warp may then read it.
 DEVICE void store_fragments(shared_tile tile, const accumulator fragments[], int down, int across) {
   warp_barrier();
   UNROLL for (int f = 0; f < down * across; f++) {
@@ -231,7 +233,8 @@ DEVICE void store_fragments(shared_tile tile, const accumulator fragments[], int
   warp_barrier();
 }
 
-/// Computes the slice from `first_column` on, of rows of `dim`. `other` has the piece of those rows with that column.
+/// Adds to the block's slice of the sums, which starts at `first_column` of `dim`. On tensor cores `inner` has all the
+/// columns, and for FMA only the slice's.
 DEVICE void accumulate(ad_attention_shape shape, accumulator sums[], const accumulator weights[], weights_kind kind,
                        shared_tile scratch, shared_tile inner, int first_column, int dim) {
   if (shape.dtype == ANYDIM_F32) {
@@ -242,8 +245,8 @@ DEVICE void accumulate(ad_attention_shape shape, accumulator sums[], const accum
   }
 }
 
-/// Stores a block's sums, through the start of shared memory, which no warp may be reading. Each warp takes 16 rows and
-/// up to 128 columns at a time, so they fit in the room of the block's tiles.
+/// Stores a block's sums to global memory. They are staged at the start of shared memory, which no warp may still be
+/// reading. Each warp stages 16 rows of up to 128 columns at a time, so they fit where the block's tiles were.
 DEVICE void store_sums(ad_attention_shape shape, const accumulator sums[], const global_matrix *matrix, int row,
                        int column) {
   const int columns = shape.slice < 128 ? shape.slice : 128, across = columns / FRAGMENT;

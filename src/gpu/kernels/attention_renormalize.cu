@@ -1,5 +1,5 @@
-// Finds the largest score and the sum of the weights again, for the queries whose lse is too coarse: see
-// problems/lse.h. Most blocks have no such query, and end at once. Blocks count [batch, head, tile of queries].
+// Recomputes the softmax's max and sum for the queries whose lse is too coarse: see problems/lse.h. Most blocks have no
+// such query, and exit at once. Blocks are numbered as [batch, head, tile of queries].
 #include "gpu/kernels/attention_gradients.h"
 #include "gpu/kernels/attention_softmax.h"
 #include "problems/lse.h"
@@ -18,7 +18,7 @@ DEVICE bool has_coarse_lse(const ad_gpu_attention *p, const sequence_rows *seque
   return warp_max(any) != 0;
 }
 
-/// The sink is a logit, so unlike a score it may not be a whole number of units.
+/// Adds the sink to a row. Dividing it by logit_scale rounds, so its weight is computed from the logit itself.
 DEVICE softmax_row with_sink(softmax_row row, float sink, float logit_scale) {
   if (sink == -INFINITY) return row;
   const float max = fmaxf(row.max, sink / logit_scale);
@@ -58,16 +58,16 @@ DEVICE void renormalize(const ad_backward_launch *launch, ad_attention_shape sha
     const warp_tile at = warp_tile_at(shape, false, table, key, p->mask.dtype != ANYDIM_NO_DTYPE, mask_tiles);
     find_logits(p, &at, scores, NULL);
     remove_keys(p, &at, scores);
-    advance_softmax(shape, rows, scores, no_values, logit_scale_of(p));
+    advance_softmax(shape, rows, scores, no_values, p->logit_scale);
   }
 
   await_tiles();
   FOR_LANE_ROWS (i) {
     const int query = own.first + first_warp_row(shape) + lane_row(i);
     rows[i].sum = row_sum(rows[i].sum);
-    const softmax_row whole = with_sink(rows[i], sink_of(p, head), logit_scale_of(p));
+    const softmax_row whole = with_sink(rows[i], sink_of(p, head), p->logit_scale);
     const float log_sum = logf(whole.sum), lse = lse_of(p, &sequence, head, query);
-    if (lane_column(0) == 0 && lse_is_coarse(lse) && lse_agrees(lse, fmaf(whole.max, logit_scale_of(p), log_sum)))
+    if (lane_column(0) == 0 && lse_is_coarse(lse) && lse_agrees(lse, fmaf(whole.max, p->logit_scale, log_sum)))
       global_store_64(field_address(all, FIELD_SOFTMAX, query), softmax_field(whole.max, log_sum));
   }
 }

@@ -1,12 +1,12 @@
-// From a product q·k to a score, and dropout: the options, for every attention kernel. Each is a pass of its own over
-// a warp's registers, behind a branch that the whole block takes or not.
+// The options that every attention kernel applies to q·k: scale, softcap, ALiBi, mask, band and dropout. Each is a
+// separate pass over a warp's registers, behind a branch that is uniform across the block.
 #ifndef AD_GPU_KERNELS_ATTENTION_SCORES_H
 #define AD_GPU_KERNELS_ATTENTION_SCORES_H
 
 #include "gpu/kernels/attention_mask.h"
 
-/// Whether some query of the block misses some key by its position. Neither end of a query's keys ever falls from one
-/// query to the next. What is computed for a query beyond the last does not matter.
+/// Whether any score of the block's tile lies outside the band. A query's first and last key never decrease from one
+/// query to the next, so only the last and the first query are checked. Queries past the sequence's end do not matter.
 DEVICE bool crosses_band_edge(const warp_tile *at) {
   const int latest_first = (int)shared_load_32(field_address(at->table, FIELD_KEYS, at->table.queries - 1));
   const int earliest_end = (int)shared_load_32(field_address(at->table, FIELD_KEYS, 0) + SECOND_WORD);
@@ -14,8 +14,9 @@ DEVICE bool crosses_band_edge(const warp_tile *at) {
   return at->first_key < latest_first || at->first_key + keys > earliest_end;
 }
 
-/// tanh to 3e-6 of its size, which is enough for weights of 16 bits. Where the exponential's form cancels, two partial
-/// sums of the series close in on it from either side. tanh_of chooses by predicates, and 128 of those spill.
+/// tanh to a relative error of 3e-6, which is enough for 16-bit weights. Near 0 the exponential form cancels, so it is
+/// clamped between two partial sums of the Taylor series, which bound tanh from either side. tanh_of would select by a
+/// predicate for each score, and 128 of those spill.
 DEVICE float quick_tanh(float x) {
   const float size = fabsf(x), square = x * x;
   const float by_exp = fmaf(fast_reciprocal(fast_exp2(size * (2 * LOG2_E)) + 1), -2, 1);
@@ -24,7 +25,7 @@ DEVICE float quick_tanh(float x) {
   return copysignf(-fmaxf(-fmaxf(by_exp, below), -above), x);
 }
 
-/// `gradients`, unless NULL, are multiplied by the softcap's slope.
+/// If `gradients` are given, they are multiplied by the softcap's derivative.
 DEVICE void apply_softcap(const ad_gpu_attention *p, ad_attention_shape shape, accumulator scores[],
                           accumulator gradients[]) {
   const float softcap = p->softcap, inverse = p->inverse_softcap;
@@ -35,7 +36,8 @@ DEVICE void apply_softcap(const ad_gpu_attention *p, ad_attention_shape shape, a
   }
 }
 
-/// A query's distance to the lane's first key is found in integers. The lane's other keys are constants away from that.
+/// The distance from a query to the lane's first key is computed in integers, so that it is rounded only once. The
+/// lane's other keys are at constant offsets from that one.
 DEVICE void apply_alibi(const warp_tile *at, accumulator scores[]) {
   const int first_key = key_at(at, 0, 0, 0);
   FOR_SCORES (at->shape, f, i, j) {
@@ -69,7 +71,7 @@ typedef struct {
 
 DEVICE int bit_of_score(int f, int i, int j) { return (f * LANE_ROWS + i) * LANE_COLUMNS + j; }
 
-/// The weights that dropout keeps, if there is any.
+/// A bit for each weight that dropout keeps. Without dropout it is unused, and 0.
 DEVICE score_bits find_kept(const ad_gpu_attention *p, const warp_tile *at) {
   score_bits kept = {0, 0};
   if (!p->dropout_threshold) return kept;

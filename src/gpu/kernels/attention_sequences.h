@@ -1,11 +1,12 @@
-// How a block finds its sequence and its place in it, and that sequence's rows of each tensor. See ad_tiling.
+// How a block finds its sequence, its tile within it, and that sequence's rows of each tensor. See ad_tiling.
 #ifndef AD_GPU_KERNELS_ATTENTION_SEQUENCES_H
 #define AD_GPU_KERNELS_ATTENTION_SEQUENCES_H
 
 #include "gpu/kernels/attention_tensors.h"
 
-/// A sequence, or a gap: the rows before the first packed sequence or after the last. A gap's queries see no key and no
-/// sink, and its keys no query, so the kernels give them zeros without a case of their own.
+/// One segment of a batch: a sequence, or a gap, which is the rows before the first packed sequence or after the last.
+/// A gap's queries see no key and no sink, and its keys no query, so the kernels write zeros there without a special
+/// case.
 typedef struct {
   ad_sequence own;
   int segment, batch;
@@ -27,7 +28,7 @@ DEVICE ad_sequence read_sequence(const ad_sequences *all, int batch) {
   return sequence_at(&one, 0);
 }
 
-/// Of `rows` that are packed by `offsets`, or else none.
+/// The first or the last gap of a tensor with `rows` rows. It is empty if there are no `offsets`.
 DEVICE ad_range rows_of_gap(const ad_gpu_attention *p, ad_i32_vector offsets, int64_t rows, bool is_first) {
   const int64_t edge = clamp_i64(load_element_or(offsets, is_first ? 0 : p->batch, is_first ? 0 : INT32_MAX), 0, rows);
   const ad_range gap = {is_first ? 0 : edge, is_first ? edge : rows};
@@ -51,14 +52,14 @@ DEVICE int first_tile_of(const ad_tiling *tiling, int segment, int first_row) {
   return (int)((unsigned)first_row / (unsigned)tiling->granule_rows) + segment * tiling->spare_tiles;
 }
 
-/// Each of the `rows` that `offsets` count is `fold` of the tiles' rows.
+/// `offsets` count the tensor's `rows`. Each of those is `fold` rows of a tile: the GQA group's size, or 1.
 DEVICE int first_tile_in_segment(ad_i32_vector offsets, int rows, const ad_tiling *tiling, int fold, int segment) {
   return segment > 0
              ? first_tile_of(tiling, segment, (int)clamp_i64(load_element_or(offsets, segment - 1, 0), 0, rows) * fold)
              : 0;
 }
 
-/// The last slot that starts at or before `tile`. If wrong offsets fall, it is some slot that does.
+/// The last segment that starts at or before `tile`. If the offsets wrongly decrease, it is still one that does.
 DEVICE int find_segment(const ad_gpu_attention *p, ad_i32_vector offsets, int rows, const ad_tiling *tiling, int fold,
                         int tile) {
   int low = 0, high = p->batch + 1;
@@ -81,8 +82,8 @@ DEVICE found_sequence find_sequence(const ad_gpu_attention *p, ad_i32_vector off
   return sequence_in_segment(p, segment);
 }
 
-/// The sequence that has this tile of this batch of q, in which a query is `fold` rows. `tile` then counts within the
-/// sequence, and may lie beyond its end.
+/// Finds the sequence that holds tile `*tile` of this batch of q, where each query is `fold` rows. `*tile` then counts
+/// from the sequence's start, and may lie past its end.
 DEVICE found_sequence find_queries(const ad_gpu_attention *p, const ad_tiling *tiling, int fold, int batch, int *tile) {
   return find_sequence(p, p->sequences.q_offsets, (int)p->sequences.whole.queries, tiling, fold, batch, tile);
 }
@@ -123,8 +124,8 @@ DEVICE global_matrix key_matrix(const ad_gpu_view *view, const sequence_rows *se
   return head_matrix(view, sequence->batch, kv_head, sequence->first_key, sequence->keys, columns);
 }
 
-/// The query heads that share a key head, as one matrix: row r is query r / group, in head r % group of the group.
-/// They so share each pass over the keys, and neighbouring rows see nearly the same ones.
+/// GQA: the query heads that share a key head, as one matrix. Row r is query r / group of the group's head r % group.
+/// One pass over K and V then serves them all, and neighbouring rows see nearly the same keys.
 DEVICE global_matrix group_matrix(const ad_gpu_attention *p, const ad_gpu_view *view, const sequence_rows *sequence,
                                   int kv_head, int columns) {
   global_matrix matrix = query_matrix(view, sequence, kv_head * p->group, columns);
@@ -138,18 +139,18 @@ DEVICE char *lse_address(const ad_gpu_attention *p, const sequence_rows *sequenc
   return row_address(&p->lse, sequence->batch, head, sequence->first_query + query);
 }
 
-/// A block's work. The main loops have no registers to spare for it, so it waits in shared memory for their rare
-/// branches and for their ends. Queries and keys count within the sequence.
+/// What a block works on, like FlashAttention's BlockInfo. The main loops have no registers to spare, so it is kept in
+/// shared memory, and reloaded by rare branches and after the loop. Queries and keys count within the sequence.
 typedef struct {
   sequence_rows sequence;
   int kv_head;
-  int first_head, heads; ///< The query heads of one step.
-  int passes;            ///< Through the others, each for the next query head.
-  short_range rows;      ///< Of the result, which it stores.
+  int first_head, heads; ///< The query heads in one tile of scores.
+  int passes;            ///< Backward, over `inner`: one for each query head in grad_kv, else 1. 0 if empty.
+  short_range rows;      ///< The rows of the result that the block stores.
   int first_column;
-  short_range own, inner; ///< The queries or keys of those rows, and the keys or queries that meet any of them.
-  int parts;              ///< Forward, of the sequence's keys.
-  /// Backward, the sequence's row 0 in the two tensors that it steps through, and in its table, for the first lap.
+  short_range own, inner; ///< The queries or keys of those rows, and the range of the other side that they meet.
+  int parts;              ///< Forward: the sequence's split-KV parts.
+  /// Backward: the sequence's row 0 in the inner loop's two tensors, and in the query table, for the first pass.
   char *q_or_k, *do_or_v, *table;
 } block_info;
 
@@ -172,7 +173,7 @@ DEVICE void share_block_info(char *to, const block_info *info) {
   block_barrier();
 }
 
-/// Only the words that are used are loaded.
+/// The compiler drops the loads of the fields that the caller does not use.
 DEVICE block_info load_block_info(const char *from) {
   int words[BLOCK_INFO_WORDS];
   UNROLL for (int i = 0; i < BLOCK_INFO_WORDS; i++) words[i] = same_in_warp((int)shared_load_32(from + 4 * i));
@@ -181,7 +182,7 @@ DEVICE block_info load_block_info(const char *from) {
   return info;
 }
 
-/// K or V up to a sequence's key `end`, in pages or not. Its rows count from before the sequence's `first_key`.
+/// K or V, paged or not, up to the sequence's key `end`. The sequence's key j is row first_key + j.
 DEVICE global_matrix cache_matrix(const ad_gpu_attention *p, const block_info *info, int end, bool of_values) {
   const ad_gpu_view *view = of_values ? &p->v : &p->k;
   const int batch = info->sequence.batch;

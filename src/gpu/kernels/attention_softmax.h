@@ -1,4 +1,4 @@
-// The softmax, a step of keys at a time, and the one place where it is finished.
+// The online softmax: its update for each tile of keys, its final normalization, and split-KV's partial rows.
 #ifndef AD_GPU_KERNELS_ATTENTION_SOFTMAX_H
 #define AD_GPU_KERNELS_ATTENTION_SOFTMAX_H
 
@@ -23,7 +23,8 @@ DEVICE float weight_of(float score, float shift, float logit_scale) {
   return fast_exp2((score - shift) * (logit_scale * LOG2_E));
 }
 
-/// Prepares weight = exp2(score * rate + bias). A shift that cannot be a bias is taken from the row's scores.
+/// Finds each row's bias for weight = exp2(score * scale_log2 + bias), which is one FMA. Where a shift is too large to
+/// fold into the bias, it is subtracted from the row's scores here, and the bias is 0.
 DEVICE void find_biases(ad_attention_shape shape, float biases[], const float shifts[], accumulator scores[],
                         float scale_log2) {
   float largest = 0, taken[MOST_DOWN * LANE_ROWS];
@@ -39,9 +40,9 @@ DEVICE void find_biases(ad_attention_shape shape, float biases[], const float sh
   FOR_SCORES (shape, f, i, j) scores[f].at[i][j] -= taken[f / scores_across(shape) * LANE_ROWS + i];
 }
 
-/// Turns a step's scores into weights. The sums so far must be multiplied by their rows' `decays`, which this does
-/// unless they are NULL. `rows` has the lane's rows, each with only the lane's share of its sum: the lanes need not add
-/// those up until the end.
+/// The online softmax's update: turns a tile's scores into weights, and sets each row's correction, exp(old max - new
+/// max) in logits. It rescales `sums` by those, or leaves that to the caller if `sums` is NULL. Each of `rows` has only
+/// the lane's share of its sum, since the lanes need not add those up until the end.
 DEVICE void weigh_scores(ad_attention_shape shape, softmax_row rows[], accumulator scores[], accumulator sums[],
                          float logit_scale, float corrections[]) {
   float shifts[MOST_DOWN * LANE_ROWS], biases[MOST_DOWN * LANE_ROWS];
@@ -62,7 +63,7 @@ DEVICE void weigh_scores(ad_attention_shape shape, softmax_row rows[], accumulat
   UNROLL for (int r = 0; r < fragments_down(shape) * LANE_ROWS; r++) {
     const int m = r / LANE_ROWS, i = r % LANE_ROWS;
     accumulator *own_scores = &scores[m * scores_across(shape)];
-    float sum = -0.0f; // Which adds nothing to any number, and so takes no instruction.
+    float sum = -0.0f; // Unlike 0, -0 is an exact identity, so the first addition is optimized away.
     UNROLL for (int n = 0; n < scores_across(shape); n++) {
       FOR_LANE_COLUMNS (j)
         sum += own_scores[n].at[i][j] = fast_exp2(fmaf(own_scores[n].at[i][j], scale_log2, biases[r]));
@@ -80,14 +81,14 @@ DEVICE void advance_softmax(ad_attention_shape shape, softmax_row rows[], accumu
   weigh_scores(shape, rows, scores, sums, logit_scale, corrections);
 }
 
-/// Where every forward kernel ends. Returns what the row's values are multiplied by, through `finish_value`, and one of
-/// the threads that share the row writes its lse. `row` counts as in group_matrix.
+/// Finishes a row's softmax, with its sink and dropout's scale, and returns the factor for finish_value. One of the
+/// threads that share the row sets `writes_lse`. `row` counts as in group_matrix.
 DEVICE float finish_row(const ad_gpu_attention *p, const sequence_rows *sequence, int kv_head, int row,
                         softmax_row whole, bool writes_lse) {
   unsigned query = (unsigned)row;
   const int head = kv_head * p->group + take_axis(&query, p->group);
   const float sink = sequence->is_gap ? -INFINITY : sink_of(p, head);
-  float largest = whole.max, logit_scale = logit_scale_of(p), sum = whole.sum, correction = 1;
+  float largest = whole.max, logit_scale = p->logit_scale, sum = whole.sum, correction = 1;
   if (sink != -INFINITY) {
     const float lead = fmaf(largest, logit_scale, -sink), lesser_weight = fast_exp2(-fabsf(lead) * LOG2_E);
     const bool sink_leads = lead < 0;
@@ -101,7 +102,7 @@ DEVICE float finish_row(const ad_gpu_attention *p, const sequence_rows *sequence
   return whole.sum == 0 ? 0 : p->dropout_scale * correction / sum;
 }
 
-/// A row with no key is 0, whatever the values that it passed over hold.
+/// A row that sees no key gives 0, even if the masked values hold NaN or infinity.
 DEVICE float finish_value(float value, float factor) { return factor == 0 ? 0 : value * factor; }
 
 DEVICE int parts_of_sequence(const ad_forward_task *task, const ad_band *band) {
@@ -109,7 +110,7 @@ DEVICE int parts_of_sequence(const ad_forward_task *task, const ad_band *band) {
   return parts_of_keys((int)band->queries * task->problem.group, keys, task->most_partial_rows);
 }
 
-/// What one of the `parts` of a sequence's keys leaves to be merged: a row's values, not yet divided by its sum.
+/// The partial rows that one split-KV part writes: its output, not yet divided by the sum of the weights.
 DEVICE global_matrix partial_matrix(const ad_forward_task *task, const sequence_rows *sequence, int kv_head, int parts,
                                     int part) {
   const ad_gpu_attention *p = &task->problem;
@@ -121,7 +122,7 @@ DEVICE global_matrix partial_matrix(const ad_forward_task *task, const sequence_
                    partial_row_floats(p), 1);
 }
 
-/// Where that row's softmax_row is.
+/// A partial row's max and sum, which follow its values.
 DEVICE char *partial_state(const global_matrix *partials, int row) {
   return matrix_row(partials, row) + partials->columns * partials->column_bytes;
 }

@@ -1,7 +1,7 @@
-// Summarizes a mask, so that the kernels can skip the steps that it empties and ignore it where it changes nothing.
+// Summarizes a mask, so that the kernels can skip the tiles that it empties and ignore it where it changes nothing.
 //
-// A thread reads one cell, row by row, and stops once it has both bits: in a bias that is after the first row. Blocks
-// count [batch, head, cell of queries, run of cells of keys].
+// A thread reads one cell, row by row, and stops once both bits are set, which for a dense bias is after the first row.
+// Blocks are numbered as [batch, head, cell of queries, run of cells of keys].
 #include "gpu/kernels/attention_tensors.h"
 
 enum { BOTH_BITS = AD_MASK_KEEPS | AD_MASK_ALTERS };

@@ -1,8 +1,8 @@
-// What is known of each query beside its vector, in a table in shared memory.
+// The query table: what the options need to know of each query, in shared memory.
 //
-// Options look a query up where they need it, so they cost the main loops no registers, and work the same whether the
-// queries are a tile's rows or its columns. A table is [query, field]. Its entries of 48 bytes
-// are read both ways without bank conflicts.
+// Each option looks its field up where it needs it. So options cost the main loop no registers, and work the same
+// whether the queries are a tile's rows or its columns. The layout is [query, field], and entries of 48 bytes can be
+// read either way without bank conflicts.
 #ifndef AD_GPU_KERNELS_ATTENTION_TABLE_H
 #define AD_GPU_KERNELS_ATTENTION_TABLE_H
 
@@ -10,10 +10,10 @@
 #include "gpu/kernels/attention_sequences.h"
 
 typedef enum {
-  FIELD_KEYS,        ///< The first key that it sees, and the end of them.
-  FIELD_MASK_ROW,    ///< Where its row has the sequence's key 0, in bytes from the mask's data.
-  FIELD_DROPOUT_KEY, ///< Its row's key.
-  FIELD_POSITION,    ///< The key at which it stands, in 64 bits.
+  FIELD_KEYS,        ///< The first key of the query's band, and one past the last.
+  FIELD_MASK_ROW,    ///< The byte offset in the mask of this query and the sequence's key 0.
+  FIELD_DROPOUT_KEY, ///< Its row's hash key: see dropout_row_key.
+  FIELD_POSITION,    ///< Its position among the keys, for ALiBi, in 64 bits.
   FIELD_SLOPE_DELTA, ///< ALiBi's slope, and in the backward pass -grad_out·out.
   FIELD_SOFTMAX,     ///< Backward only: see softmax_field.
 } query_field;
@@ -42,20 +42,21 @@ DEVICE bits64 split_words(uint64_t x) {
   return bits;
 }
 
-/// A weight is exp2((score - shift) * rate). Where this holds of shift * rate, one fused multiply-add takes the place
-/// of the subtraction and the multiply. Rounding that product then moves a weight by under 1e-5, and tensor cores round
-/// it to 16 bits anyway.
+/// A weight is exp2((score - shift) * scale_log2). This says whether `product` = shift * scale_log2 is small enough to
+/// compute that by one FMA instead. Rounding the product then changes a weight by under 1e-5, and the tensor-core
+/// kernels round the weight to 16 bits anyway.
 DEVICE bool can_fuse_shift(anydim_dtype tile_dtype, float product) {
   return tile_dtype != ANYDIM_F32 && fabsf(product) < 256;
 }
 
-/// weight = exp((score - shift) * score_unit - log_sum). The field holds the shift, and the logarithm to base 2.
+/// The backward pass computes P = exp((score - shift) * logit_scale - log_sum). The field holds the shift and log_sum *
+/// log2(e). Usually the shift is 0, and log_sum is lse.
 DEVICE bits64 softmax_field(float shift, float log_sum) {
   const bits64 field = {{bits_of_float(shift), bits_of_float(log_sum * LOG2_E)}};
   return field;
 }
 
-/// The forward pass's fields. A query beyond the last sees no key.
+/// Computes the fields that both passes use. A query past the sequence's end sees no key.
 DEVICE void describe_query(bits64 fields[], const ad_gpu_attention *p, const found_sequence *found, int head,
                            int query) {
   const ad_sequence *own = &found->own;
@@ -72,14 +73,14 @@ DEVICE void describe_query(bits64 fields[], const ad_gpu_attention *p, const fou
       split_words(has_slope ? global_load_32(entry_address(&p->alibi_slopes, found->batch, head)) : 0);
 }
 
-/// The backward pass fills in a table for each batch of q and each head beforehand, in the workspace. This is where a
-/// sequence starts in those.
+/// The backward pass keeps a table for each batch of q and each head in the workspace. This is a sequence's first entry
+/// in it.
 DEVICE int first_entry_of(const ad_backward_launch *launch, const found_sequence *found) {
   if (!launch->problem.sequences.q_offsets.data) return 0;
   return first_tile_of(&launch->table_tiling, found->segment, (int)found->own.first_query) * AD_DESCRIBE_ROWS;
 }
 
-/// One of them, from an entry on.
+/// The workspace's table for a batch and a head, from `first_entry` on.
 DEVICE query_table sequence_table(const ad_backward_launch *launch, int batch, int head, int first_entry) {
   const ad_gpu_attention *p = &launch->problem;
   const int queries = launch->table_tiling.tiles * AD_DESCRIBE_ROWS;
@@ -87,10 +88,10 @@ DEVICE query_table sequence_table(const ad_backward_launch *launch, int batch, i
   return table_at(launch->tables + (index * wide(queries) + first_entry) * table_bytes(1), queries);
 }
 
-/// A table has no more queries than a block has threads.
+/// The most chunks that a thread copies, since a table has no more queries than a block has threads.
 enum { TABLE_THREAD_CHUNKS = AD_QUERY_FIELDS * AD_QUERY_FIELD_BYTES / CHUNK_BYTES };
 
-/// A copy of a part of such a table, in the manner of transfer.h.
+/// A copy of entries from the workspace to shared memory, with a start and a finish as in transfer.h.
 typedef struct {
   query_table to;
   const char *from;

@@ -5,7 +5,7 @@
 #include "gpu/attention_launch.h"
 #include "gpu/tile/transfer.h"
 
-/// Takes the fastest of the axes that are left in a block's index.
+/// Peels the innermost axis, of `size`, off a linear index: returns its coordinate, and leaves the rest in `*index`.
 DEVICE int take_axis(unsigned *index, int size) {
   const unsigned coord = *index % (unsigned)size;
   *index /= (unsigned)size;
@@ -14,7 +14,7 @@ DEVICE int take_axis(unsigned *index, int size) {
 
 DEVICE int tiles_over(int count, int tile) { return (int)((unsigned)(count + tile - 1) / (unsigned)tile); }
 
-/// Widens an index, which is never negative, without a register for its sign.
+/// Widens a non-negative index. Zero extension saves the register and the instruction of a sign extension.
 DEVICE int64_t wide(int index) {
   if (index < 0) __builtin_unreachable();
   return (unsigned)index;
@@ -43,12 +43,12 @@ DEVICE const char *entry_address(const ad_gpu_table *table, int row, int column)
   return table->data + wide(row) * table->stride_bytes[0] + wide(column) * table->stride_bytes[1];
 }
 
-/// Every lane of the warp asks for the same one.
+/// An element of an optional vector. `index` must be the same in every lane of the warp.
 DEVICE int load_element_or(ad_i32_vector vector, int index, int otherwise) {
   return vector.data ? same_in_warp((int)global_load_32(vector.data + wide(index) * vector.stride)) : otherwise;
 }
 
-/// -inf if there are none.
+/// The head's sink, or -inf if the call has none.
 DEVICE float sink_of(const ad_gpu_attention *p, int head) {
   return p->sinks ? global_load_element(p->sink_dtype, p->sinks + wide(head) * p->sink_stride_bytes) : -INFINITY;
 }

@@ -1,20 +1,19 @@
-// A warp's scores, and the query and the key of each.
+// The tile of scores that one warp holds in registers, and how to find the query and the key of each.
 #ifndef AD_GPU_KERNELS_ATTENTION_WARP_TILE_H
 #define AD_GPU_KERNELS_ATTENTION_WARP_TILE_H
 
 #include "gpu/kernels/attention_products.h"
 #include "gpu/kernels/attention_table.h"
 
-/// Where a warp's scores lie among the queries and keys.
 typedef struct {
   ad_attention_shape shape;
   bool owns_keys; ///< The keys are then the rows, and the queries the columns.
   query_table table;
-  int first_key;    ///< Of the block, or of the step.
-  bool is_masked;   ///< The mask may alter some of them.
-  char *mask_tiles; ///< Room for the block's strips of the mask.
-  int thread;       ///< Its index, pinned, as are the next two.
-  int own, inner;   ///< The lane's first row within the block, and its first column within the step.
+  int first_key;    ///< Of the block's own rows if it owns keys, or else of the inner tile.
+  bool is_masked;   ///< The mask may alter some of these scores.
+  char *mask_tiles; ///< Shared memory for each warp's tile of the mask.
+  int thread;       ///< The thread's index. It and the next two have passed through `opaque`.
+  int own, inner;   ///< The lane's first row within the block, and its first column within the inner tile.
 } warp_tile;
 
 DEVICE warp_tile warp_tile_at(ad_attention_shape shape, bool owns_keys, query_table table, int first_key,
@@ -41,6 +40,7 @@ DEVICE int key_at(const warp_tile *at, int f, int i, int j) {
   return at->first_key + (at->owns_keys ? at->own + rows_on(at, f, i) : at->inner + columns_on(at, f, j));
 }
 
+/// The address of a field in the table entry of the query that scores[f].at[i][j] belongs to.
 DEVICE const char *field_of(const warp_tile *at, query_field field, int f, int i, int j) {
   const int first = at->owns_keys ? at->inner : at->own;
   return field_address(at->table, field, first) + table_bytes(at->owns_keys ? columns_on(at, f, j) : rows_on(at, f, i));

@@ -1,4 +1,5 @@
-// A thread's part in the crew that works on a row: its elements, and combining a value with the others'.
+// A crew is the threads that share one row. This has the elements that each holds in registers, and reductions over
+// them.
 #ifndef AD_GPU_KERNELS_CREWS_H
 #define AD_GPU_KERNELS_CREWS_H
 
@@ -11,7 +12,7 @@
 typedef struct {
   const ad_gpu_crews *crews;
   int member;  ///< In the crew.
-  int64_t row; ///< A crew past the last row has no elements, but takes part in all else.
+  int64_t row; ///< A crew past the last row holds no elements, but still joins the barriers.
 } crew_member;
 
 /// The crews of `block` take consecutive rows.
@@ -23,7 +24,8 @@ DEVICE crew_member join_crew(const ad_gpu_crews *crews, int64_t block) {
   return self;
 }
 
-/// The columns that a thread holds in one load of its row.
+/// The columns that a thread holds in one load of its row. Element k of vec q is column first + q * vec_stride + k *
+/// stride, and exists if k < counts[q].
 typedef struct {
   int64_t first;
   int stride, vec_stride;
@@ -79,8 +81,8 @@ typedef enum { BY_SUM, BY_MAX } combining;
 
 DEVICE float combine(combining by, float a, float b) { return by == BY_SUM ? a + b : fmaxf(a, b); }
 
-/// Combines each of up to 4 values over the crew, in a fixed order, and gives every member the same bits. All of the
-/// block must call it.
+/// An all-reduce over the crew, of up to 4 values. Its order is fixed, and every member gets the same bits. Every
+/// thread of the block must call it.
 DEVICE void combine_over_crew(crew_member self, combining by, float values[], int count) {
   const int spacing = self.crews->spacing, extent = spacing * self.crews->crew_size;
   NO_UNROLL for (int distance = spacing; distance < extent && distance < WARP_LANES; distance *= 2) {

@@ -1,4 +1,4 @@
-// Running a region over a finished tile of a product.
+// GEMM's epilogue: runs an element-wise region over a finished tile.
 #ifndef AD_GPU_KERNELS_EPILOGUE_H
 #define AD_GPU_KERNELS_EPILOGUE_H
 
@@ -7,7 +7,7 @@
 
 /// Replaces the first `rows` rows of a tile of f32 by the formula's values. The tile's first element is the output's
 /// (`row`, `column`), with rows as ad_gpu_epilogue counts them. The team must meet at a barrier before and after. This
-/// is much code: call it from one place in a kernel.
+/// inlines the whole interpreter, so call it from only one place in a kernel.
 DEVICE void apply_epilogue(const ad_gpu_formula *formula, shared_tile tile, int rows, int64_t row, int64_t column,
                            team threads) {
   const int row_vecs = tile.columns / VEC_SIZE;
@@ -17,7 +17,7 @@ DEVICE void apply_epilogue(const ad_gpu_formula *formula, shared_tile tile, int 
     float product[OWN_ELEMENTS], x[OWN_ELEMENTS];
     own.stride = 1;
     UNROLL for (int q = 0; q < REGION_VECS; q++) {
-      // A thread that has no second quad takes its first twice.
+      // A thread that has no second vec takes its first twice.
       const unsigned vec = (unsigned)(first + q * threads.size < rows * row_vecs ? first + q * threads.size : first);
       const int r = (int)(vec / (unsigned)row_vecs), c = (int)(vec % (unsigned)row_vecs) * VEC_SIZE;
       own.coords[q] = vec_at(&formula->shape, row + r, column + c, 1);

@@ -1,11 +1,12 @@
-// sin, cos and pow in device code. They are written out, since AMD's code is built with no libm, and so the emulator
-// runs the very arithmetic that a card does. Each is right to 2 units in the last place for every f32.
+// sin, cos and pow in device code. They are written out because AMD's code is built with no libm. That also lets the
+// emulator run the same arithmetic as a card. Each is right to 2 units in the last place for every f32.
 #ifndef AD_GPU_KERNELS_FUNCTIONS_H
 #define AD_GPU_KERNELS_FUNCTIONS_H
 
 #include "gpu/tile/instructions.h"
 
-// Word `index` of the binary fraction 2 / pi, after 32 leading zeros. Choices keep it out of local memory.
+// Word `index` of the binary fraction 2 / pi, after 32 leading zeros. Selects, unlike an array, keep it out of local
+// memory.
 DEVICE uint64_t two_over_pi(unsigned index) {
   return index == 0   ? 0x00000000a2f9836eull
          : index == 1 ? 0x4e441529fc2757d1ull

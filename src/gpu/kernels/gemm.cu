@@ -1,16 +1,16 @@
-// A block of a matrix product. Steps of a and b are copied into a ring of stages, one or more steps ahead of
-// the warps, which keep the sums in registers. The finished sums go through shared memory, so that the epilogue and the
-// stores see whole rows.
+// The multistage GEMM kernel. A block copies k-tiles of a and b into a circular buffer of stages, ahead of the warps
+// that multiply them into accumulators in registers. The finished tile goes through shared memory, so that the epilogue
+// and the stores see whole rows.
 #include "gpu/kernels/gemm_finish.h"
 #include "gpu/kernels/gemm_k_tile.h"
 
-// One side of the product, as a block sees it.
+// Operand a or b, as a block sees it.
 typedef struct {
   global_matrix matrix;
   anydim_dtype dtype; // The matrix's, as a constant.
-  bool is_k_major;    // A constant, as in factor_tile.
+  bool is_k_major;    // A constant, as in operand_tile.
   int64_t first_mn;
-  int mn_size, offset_bytes; // The size of its tile, and where that lies in a stage.
+  int mn_size, offset_bytes; // Its tile's extent along m or n, and that tile's offset in a stage.
 } gemm_operand;
 
 DEVICE gemm_operand gemm_operand_of(const tile_coord *at, const ad_gpu_matrices *matrices, anydim_dtype dtype,
@@ -35,11 +35,11 @@ DEVICE transfer k_tile_transfer(ad_gemm_shape shape, const gemm_operand *side, i
   const team threads = block_team(GEMM_THREADS);
   if (!side->is_k_major) return transfer_of(tile, shape.depth, &side->matrix, k, side->first_mn, threads, true);
   transfer copy = transfer_of(tile, side->mn_size, &side->matrix, side->first_mn, k, threads, true);
-  copy.repeats_last_row = true; // The sums at places past the end are never stored.
+  copy.repeats_last_row = true; // Results past the end of m or n are never stored.
   return copy;
 }
 
-// With constant layouts. Turn t starts the copy of step t, and multiplies the step that was started `ahead` turns ago.
+// The main loop, for constant layouts. Iteration t starts the copy of k-tile t, and multiplies k-tile t - ahead.
 DEVICE void add_products(ad_gemm_shape shape, accumulator sums[], const tile_coord *at, bool a_by_columns,
                          bool b_by_columns) {
   const ad_gemm_task *task = at->task;
@@ -50,7 +50,7 @@ DEVICE void add_products(ad_gemm_shape shape, accumulator sums[], const tile_coo
   const int64_t first_k = at->part * task->part_depth;
   const int k_tiles = (int)divide_up(min_i64(task->part_depth, task->k - first_k), shape.depth);
   NO_UNROLL for (int iteration = 0, stage = 0; iteration < k_tiles + ahead; iteration++) {
-    // After the barrier the oldest step has arrived for every thread, and none still reads the stage to be filled.
+    // After the barrier the oldest k-tile has arrived for every thread, and none still reads the stage to be filled.
     if (iteration >= ahead) {
       if (shape.stages == 4) async_wait(2);
       if (shape.stages == 3) async_wait(1);

@@ -1,6 +1,6 @@
 // Copies matrices so that their rows are dense, aligned and padded with zeros.
 //
-// A task's blocks count [batch, run of chunks], and a block's threads take that run's chunks in order.
+// A task's blocks are numbered as [batch, run of chunks], and a block's threads take that run's chunks in order.
 #include "gpu/kernels/gemm_matrices.h"
 
 enum { THREAD_CHUNKS = AD_ALIGN_BLOCK_BYTES / CHUNK_BYTES / AD_ALIGN_THREADS };

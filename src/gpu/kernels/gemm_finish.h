@@ -1,4 +1,4 @@
-// Where a block of a product lies, and the way from its sums to d.
+// Which tile of a GEMM a block computes, and the way from its accumulators to d: beta, the epilogue and the store.
 #ifndef AD_GPU_KERNELS_GEMM_FINISH_H
 #define AD_GPU_KERNELS_GEMM_FINISH_H
 
@@ -11,8 +11,8 @@ typedef struct {
   int64_t row, column;
 } tile_coord;
 
-/// A task's tiles count [batch, part, tile]. Tiles go down a band of rows and then across it, so that the blocks which
-/// run together share what they read of both a and b through L2.
+/// A task's tiles are numbered as [batch, part, tile]. The order is swizzled for L2: it goes down a group of 8 tile
+/// rows and then across, so that blocks which run together share their reads of both a and b.
 DEVICE tile_coord find_tile_coord(const ad_gemm_launch *launch, unsigned number, int rows, int columns,
                                   bool has_parts) {
   enum { GROUP_TILES = 8 };
@@ -56,7 +56,8 @@ DEVICE void add_c(const tile_coord *at, shared_tile sums, int rows, int first_co
   }
 }
 
-/// Takes a tile of alpha * a·b, which the whole team can read, to d, or else to the block's part of the partial sums.
+/// Finishes a tile of alpha * a·b, which the whole team can read: adds beta * c, runs the epilogue, and stores it to d.
+/// With `is_part`, it only stores the tile to split-K's partial sums.
 DEVICE void finish_block(const ad_gemm_launch *launch, const tile_coord *at, shared_tile sums, int tile_rows,
                          bool is_part, team threads) {
   const ad_gemm_task *task = at->task;

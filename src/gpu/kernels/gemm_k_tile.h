@@ -1,4 +1,4 @@
-// A warp's share of one step of a product: sums += a·b from tiles in shared memory, on tensor cores or by FMA.
+// A warp's share of one k-tile of a GEMM: sums += a·b from shared memory, on tensor cores or by FMA.
 #ifndef AD_GPU_KERNELS_GEMM_K_TILE_H
 #define AD_GPU_KERNELS_GEMM_K_TILE_H
 
@@ -16,11 +16,11 @@ DEVICE int first_warp_column(ad_gemm_shape shape) {
   return (int)((unsigned)warp_index() / (unsigned)shape.warps_down) * warp_columns(shape);
 }
 
-/// A step of a or of b, with the rows that it has in global memory. Its places are a's rows, or b's columns.
+/// A k-tile of a or b, in the layout that it has in global memory. "mn" is its other axis: m for a, and n for b.
 typedef struct {
   shared_tile tile;
-  bool is_k_major; ///< A constant. Otherwise the tile's rows count k.
-  int first;       ///< The warp's first place.
+  bool is_k_major; ///< A constant: k runs along each row of the tile, and not down each column.
+  int first;       ///< The warp's first index along mn.
 } operand_tile;
 
 DEVICE void multiply_on_tensor_cores(ad_gemm_shape shape, accumulator sums[], operand_tile a, operand_tile b) {
@@ -41,7 +41,7 @@ DEVICE void multiply_on_tensor_cores(ad_gemm_shape shape, accumulator sums[], op
 
 enum { FMA_DEPTH = 4 }; // A chunk of f32.
 
-/// Elements k to k + 3 at one place of a fragment, of f32.
+/// Loads f32 elements k to k + 3, at index `lane_mn` of one of the warp's fragments.
 DEVICE void load_along_k(float to[FMA_DEPTH], operand_tile from, int fragment, int lane_mn, int k) {
   const int first = from.first + fragment * FRAGMENT;
   if (from.is_k_major) {
@@ -71,7 +71,7 @@ DEVICE void widen_along_k(float to[FMA_DEPTH], operand_tile from, int fragment, 
   }
 }
 
-/// Either, for each of the lane's columns of a fragment of b.
+/// Elements k to k + 3 of each of the lane's columns in a fragment of b, of any float dtype.
 DEVICE void load_columns_along_k(float to[LANE_COLUMNS][FMA_DEPTH], operand_tile b, int fragment, int k) {
   if (b.tile.dtype != ANYDIM_F32) {
     FOR_LANE_COLUMNS (j) widen_along_k(to[j], b, fragment, lane_column(j), k);

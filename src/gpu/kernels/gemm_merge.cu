@@ -1,4 +1,4 @@
-// Adds up the parts of a product whose k was split, in their order, and finishes it.
+// Split-K's merge: adds up a GEMM's partial sums in a fixed order, and finishes the tile.
 #include "gpu/kernels/gemm_finish.h"
 
 KERNEL(gemm_merge, ad_gemm_launch, GEMM_THREADS, 2) {

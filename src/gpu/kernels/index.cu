@@ -2,7 +2,7 @@
 #include "gpu/index.h"
 #include "gpu/kernels/vecs.h"
 
-// A piece that is being converted is an f32 on the way.
+// `bytes` = 0 means one element that changes dtype, and travels as f32.
 DEVICE bits128 load_piece(int bytes, anydim_dtype dtype, const char *from) {
   if (bytes == 16) return global_load_128(from);
   bits128 piece = {{0}};
@@ -41,8 +41,8 @@ KERNEL(gather, ad_gpu_index_args, INDEX_THREADS, 4) {
   store_piece(args.piece_bytes, args.dense.dtype, element_address(shape, &args.dense, own), piece);
 }
 
-// Each place in the table has one owner, which goes through all the indices in order and moves the pieces that are its
-// own. So the last of a repeated index wins, with no atomics and no workspace.
+// Each position in the table has one owner thread, which reads all the indices in order and writes those that name its
+// positions. So the last of a repeated index wins, with no atomics and no workspace.
 KERNEL(scatter, ad_gpu_index_args, INDEX_THREADS, 4) {
   enum { AT_ONCE = 8 }; // Indices whose loads are under way together.
   const ad_gpu_shape *shape = &args.shape;

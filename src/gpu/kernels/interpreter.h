@@ -1,5 +1,5 @@
-// Running a region's bytecode in device code. Each thread has the accumulator for some quads in its registers, and
-// every thread takes the same path. Before it includes this, a file says how many, and where their inputs come from:
+// The interpreter of a region's bytecode. Each thread keeps the accumulator for its own elements in registers, and
+// every thread takes the same path. The file that includes this must first define:
 //
 //   OWN_ELEMENTS                                    a multiple of 8, up to 32
 //   region_inputs                                   a struct
@@ -24,8 +24,8 @@ DEVICE float logistic(float x) {
 // x * (1 + tanh(u)) / 2 = x * sigmoid(2u), where u = sqrt(2 / pi) * (x + 0.044715 * x^3).
 DEVICE float gelu_tanh(float x) { return gated(x, logistic(x * fmaf(x * x, 1.59576912f * 0.044715f, 1.59576912f))); }
 
-// In these switches each case has its own loop. Given one loop around a switch, or any form that it can turn into that,
-// nvcc chooses the case again for each element.
+// Each case of these switches has its own loop. Given one loop around a switch, or any form that it can turn into that,
+// nvcc dispatches again for each element.
 
 DEVICE void apply_binary(ad_opcode opcode, float x[OWN_ELEMENTS], const float a[OWN_ELEMENTS]) {
   switch (opcode) {
@@ -74,7 +74,8 @@ DEVICE void apply_binary(ad_opcode opcode, float x[OWN_ELEMENTS], const float a[
   }
 }
 
-// The functions are long, and a copy goes into every product's kernel, so they take a batch of the elements at a time.
+// These functions are long, and every GEMM kernel inlines them for its epilogue. So a rolled loop applies them to a few
+// elements at a time.
 enum { FUNCTION_BATCH = OWN_ELEMENTS > 2 * VEC_SIZE ? 2 * VEC_SIZE : VEC_SIZE };
 
 #define FOR_BATCH(i) UNROLL for (int i = 0; i < FUNCTION_BATCH; i++)
@@ -114,7 +115,8 @@ DEVICE void apply_to_batch(ad_opcode opcode, float x[FUNCTION_BATCH]) {
   }
 }
 
-// Moves the elements forward by `count`, and puts those given after them.
+// Drops the first `count` elements of x, and appends `last`. A rolled loop can so visit registers, which cannot be
+// indexed.
 DEVICE void rotate_in(float x[OWN_ELEMENTS], int count, const float last[]) {
   FOR_OWN_ELEMENTS (i) x[i] = i < OWN_ELEMENTS - count ? x[(i + count) % OWN_ELEMENTS] : last[i % count];
 }
@@ -177,9 +179,9 @@ DEVICE void apply_unary(ad_opcode opcode, float x[OWN_ELEMENTS]) {
 
 /// x = the program's value, at the thread's own elements.
 DEVICE void interpret(const ad_program *program, const region_inputs *inputs, float x[OWN_ELEMENTS]) {
-  // There is one copy of `fetch`, so AD_OP_WHERE takes a second turn, as a load of its second slot.
+  // To inline `fetch` only once, AD_OP_WHERE goes round the loop twice, the second time as a load of its slot b.
   temporaries kept;    // Indexed at run time, so in local memory. Most programs use none.
-  unsigned chosen = 0; // The elements that have their value after the first of those turns.
+  unsigned chosen = 0; // During that load, a bit for each element that keeps slot a's value.
   FOR_OWN_ELEMENTS (i) x[i] = 0;
   const ad_instruction *instruction = program->instructions;
   int opcode = instruction->opcode, slot = instruction->a;
@@ -196,7 +198,7 @@ DEVICE void interpret(const ad_program *program, const region_inputs *inputs, fl
       } else if (opcode == AD_OP_POW || opcode == AD_OP_POW_OF) {
         apply_power(opcode == AD_OP_POW_OF, x, a);
       } else {
-        // A load is a choice too. Given x = a, ptxas would copy x at the end of every instruction.
+        // A load is written as a select too. Given a plain x = a, ptxas would copy x after every instruction.
         unsigned is_true = 0;
         if (opcode == AD_OP_WHERE)
           FOR_OWN_ELEMENTS (i) is_true |= (unsigned)(x[i] != 0) << i;

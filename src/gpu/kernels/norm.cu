@@ -2,7 +2,7 @@
 //
 //   out = n * weight + bias        grad_x = scale * (g - mean(g) - n * mean(g * n))
 //
-// A row takes several passes. If it is one load, it stays in the registers between them.
+// Each row takes several passes. If it fits in one load, it stays in registers between them.
 #include "gpu/kernels/crews.h"
 
 // n = (x - center) * scale + offset. The center is a first estimate of the mean, and the offset holds the rest of it,
@@ -18,7 +18,7 @@ DEVICE void load_vector(const holding *held, const ad_gpu_operand *vector, float
   if (vector->data) load_held(held, vector, vector->data, x);
 }
 
-// Leaves the row's last load in x.
+// Finds a row's mean and variance, in two passes for layer norm and one for RMS norm. Leaves the row's last load in x.
 DEVICE moments measure(const ad_gpu_norm_args *args, crew_member self, float x[ROW_THREAD_ELEMENTS]) {
   const float width = (float)args->crews.shape.columns;
   float center = 0, sums[2] = {0, 0};
@@ -59,8 +59,8 @@ KERNEL(norm_forward, ad_gpu_norm_args, ROW_THREADS, 3) {
   }
 }
 
-// A crew's share of the gradients of weight and bias. With one load to a row it stays in the registers until the crew's
-// last row. Otherwise it is fetched and stored for each load.
+// A crew's partial gradients of weight and bias. If a row is one load, they stay in registers until the crew's last
+// row. Otherwise they are read from the workspace and written back for each load.
 typedef struct {
   float weight[ROW_THREAD_ELEMENTS], bias[ROW_THREAD_ELEMENTS];
   int64_t part, row; // The crew's first row, and its present one.

@@ -11,7 +11,7 @@ DEVICE void load_logits(const holding *held, const ad_gpu_operand *operand, char
   FOR_HELD(i) x[i] = is_held(held, i) ? x[i] : -INFINITY;
 }
 
-// Each thread sums its weights relative to its own largest logit so far, so the row is measured in one pass.
+// An online softmax: each thread sums its weights relative to its own running max, so max and sum take one pass.
 KERNEL(softmax, ad_gpu_reduction_args, ROW_THREADS, 3) {
   const crew_member self = join_crew(&args.crews, block_index());
   char *row = own_row(self, &args.x);

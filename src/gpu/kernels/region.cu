@@ -1,4 +1,4 @@
-// An element-wise region of any layout. Quads are numbered along the rows, and neighbouring threads take neighbouring
+// An element-wise region of any layout. Vecs are numbered along the rows, and neighbouring threads take neighbouring
 // ones.
 #include "gpu/kernels/strided_inputs.h"
 

@@ -1,7 +1,7 @@
 // An element-wise region on floats whose rows are dense and aligned.
 //
-// A block first starts the copies of its tile of every input into shared memory, 16 bytes each, and so waits for memory
-// once. The program then finds an input by its number, which registers would not allow.
+// A block first copies its tile of every input into shared memory by cp.async, and so waits for global memory only
+// once. The bytecode can then index the inputs by number, which registers would not allow.
 #include "gpu/kernels/vecs.h"
 #include "gpu/region.h"
 #include "gpu/tile/matrix.h"
@@ -16,7 +16,8 @@ typedef struct {
   bool stores_f32;
 } region_inputs;
 
-// A thread has the elements of the chunks that it stores: runs of `run` elements, a constant, dealt out in turn.
+// A thread's elements are those of the output chunks that it stores: runs of `run` elements, a constant, which the
+// block's threads take round-robin.
 DEVICE void load_runs(const char *tile, anydim_dtype dtype, int run, float a[OWN_ELEMENTS]) {
   const int bytes = dtype == ANYDIM_F32 ? 4 : 2, at_once = (int)min_i64(run, CHUNK_BYTES / bytes);
   UNROLL for (int first = 0; first < OWN_ELEMENTS; first += at_once) {
@@ -69,7 +70,7 @@ DEVICE region_tile find_tile(const ad_gpu_dense_args *args) {
   return tile;
 }
 
-// The block moves a tile in turns, each of 16 bytes for each thread. Elements have a constant size.
+// The chunk that a thread moves in one iteration over a tile. `element_bytes` is a constant.
 typedef struct {
   char *address;
   int offset_bytes; // In shared memory.

@@ -1,5 +1,5 @@
-// A rotary embedding. A thread holds four pairs as two quads, their first elements and their second, and reads both
-// before it writes either, so `out` may be x.
+// A rotary embedding. A thread holds four pairs as two vecs, of their first elements and of their second, and reads
+// both before it writes either, so `out` may be x.
 #include "gpu/kernels/vecs.h"
 #include "gpu/rope.h"
 

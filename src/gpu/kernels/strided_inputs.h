@@ -1,4 +1,5 @@
-// The interpreter on two quads of inputs of any layout and dtype, each of which is loaded when the program names it.
+// The interpreter for inputs of any layout and dtype. A thread has two vecs, and loads an input when the bytecode names
+// it.
 #ifndef AD_GPU_KERNELS_STRIDED_INPUTS_H
 #define AD_GPU_KERNELS_STRIDED_INPUTS_H
 
@@ -15,7 +16,7 @@ typedef struct {
 typedef struct {
   const ad_gpu_formula *formula;
   const own_vecs *own;
-  const float *product; ///< The quads' values of the product, or the constant NULL.
+  const float *product; ///< In an epilogue, the GEMM's result at those vecs. Otherwise the constant NULL.
 } region_inputs;
 
 DEVICE vec_addresses locate(const ad_gpu_shape *shape, const ad_gpu_operand *operand, const own_vecs *own) {

@@ -1,4 +1,5 @@
-// Moving quads: four elements of a row, which take one access if they lie side by side and aligned, and otherwise four.
+// Loads and stores of vecs. A vec is four evenly spaced elements of a row. It takes one vector access if they are
+// adjacent and aligned, and otherwise four scalar ones.
 #ifndef AD_GPU_KERNELS_VECS_H
 #define AD_GPU_KERNELS_VECS_H
 
@@ -8,7 +9,7 @@
 
 enum { VEC_SIZE = 4 };
 
-/// The quad's elements are columns column, column + step, ... of which the first `count` exist.
+/// The vec's elements are in columns column, column + stride and so on. Only the first `count` are inside the tensor.
 typedef struct {
   int64_t row, column;
   int count;
@@ -31,7 +32,7 @@ DEVICE char *row_address(const ad_gpu_shape *shape, const ad_gpu_operand *operan
   return address + row * operand->row_bytes[axis];
 }
 
-/// For a kernel that gives each thread one place in a row, with neighbouring threads at neighbouring places.
+/// For kernels that number their threads along the rows: the thread's row, and its index within that row.
 typedef struct {
   int64_t row, column;
 } thread_coord;
@@ -47,9 +48,9 @@ DEVICE char *element_address(const ad_gpu_shape *shape, const ad_gpu_operand *op
   return row_address(shape, operand, coord.row) + coord.column * operand->column_bytes;
 }
 
-/// Where some quads of one tensor are. Functions that take it are given their number as a constant.
 enum { MOST_VECS = 4 };
 
+/// The addresses of a few vecs of one tensor. The functions below take their number, `vecs`, as a constant.
 typedef struct {
   anydim_dtype dtype;
   int64_t stride_bytes;

@@ -1,4 +1,4 @@
-// What ptx.h has and AMD's cards lack, made of what they have.
+// The functions of ptx.h for which AMD's cards have no instruction, built from those in amdgcn.h.
 #ifndef AD_GPU_TILE_AMD_H
 #define AD_GPU_TILE_AMD_H
 
@@ -8,7 +8,8 @@ DEVICE float warp_shuffle_xor(float value, int lane_mask) {
   return warp_shuffle(value, (thread_index() & (WARP_LANES - 1)) ^ lane_mask);
 }
 
-// A copy is a load and a store, and is done when they are. staging.h shows how a kernel puts work between the two.
+// There is no cp.async, so these copies are a synchronous load and store. transfer.h separates the two, so that a
+// kernel can multiply while the load is in flight.
 
 /// `bytes` is even.
 DEVICE void async_copy_128(void *to, const void *from, int bytes) {
@@ -28,7 +29,7 @@ DEVICE void async_wait(int pending) { (void)pending; }
 
 // Numbers. Each function is right to a few units in the last place, and lets a NaN through.
 
-/// In the upper half.
+/// Rounds to nearest even. The bf16 is the upper half of the result.
 DEVICE uint32_t round_to_bf16(float x) {
   const uint32_t bits = bits_of_float(x);
   return x != x ? 0x7fff0000 : bits + 0x7fff + (bits >> 16 & 1);
@@ -55,7 +56,7 @@ DEVICE float tanh_of(float x) {
 DEVICE float erfc_of(float x) {
   const float c[] = {0.225635623f,  0.226419599f,  0.20205384f,   0.19274931f,  0.0812543613f,
                      0.0858152946f, 0.0858497156f, -0.141213114f, 0.0414354334f};
-  const float size = fabsf(x) > 11 ? 11 : fabsf(x); // There the nearest f32 is 0.
+  const float size = fabsf(x) > 11 ? 11 : fabsf(x); // From 11 on, erfc underflows to 0.
   const float t = 2.5f * fast_reciprocal(size + 2.5f), square = size * size, lost = fmaf(size, size, -square);
   const float scaled = t * polynomial(t, c, 9), tail = fmaf(-lost, scaled, scaled) * expf(-square);
   return x < 0 ? 2 - tail : tail;

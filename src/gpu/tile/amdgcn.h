@@ -1,5 +1,5 @@
 // AMD's instructions, one to a function, as clang's built-ins: no ROCm header or library is needed. The emulator
-// replaces this header, so nothing here may hold logic. What ptx.h has too is described there.
+// replaces this header, so nothing here may hold logic. Functions that ptx.h also has are documented there.
 #ifndef AD_GPU_TILE_AMDGCN_H
 #define AD_GPU_TILE_AMDGCN_H
 
@@ -10,8 +10,9 @@
 #define IN_GLOBAL __attribute__((address_space(1)))
 #define IN_SHARED __attribute__((address_space(3)))
 
-/// A block's warps are spread over four SIMD units. The body reads the argument where the launch left it, since clang
-/// would copy a large one whose address is taken into each thread's private memory.
+/// As in ptx.h. Occupancy is given in waves for each SIMD, of which a compute unit has four. The body reads its
+/// argument straight from the kernarg segment: clang would copy a large argument whose address is taken into each
+/// thread's scratch memory.
 #define KERNEL(name, type, threads, blocks)                                                                            \
   DEVICE void name##_body(const type &args);                                                                           \
   extern "C" __attribute__((global, amdgpu_flat_work_group_size(1, threads),                                           \
@@ -38,8 +39,8 @@ typedef VECTOR(uint16_t, 2) two_shorts;
 typedef VECTOR(uint32_t, 2) two_words;
 typedef VECTOR(uint32_t, 4) four_words;
 
-/// clang would work out every address that follows from this before a kernel's main loop, those of rare branches too,
-/// and then spill them. What follows from an `asm` stays where it is written.
+/// The empty `asm` makes the index opaque. Otherwise clang hoists every address that depends on it out of the main
+/// loop, those of rare branches too, and then spills them.
 DEVICE int thread_index(void) {
   unsigned index = __builtin_amdgcn_workitem_id_x();
   asm("" : "+v"(index));
@@ -52,14 +53,14 @@ DEVICE int block_index(void) { return (int)__builtin_amdgcn_workgroup_id_x(); }
 /// From version 5 of the code object, this is the first of the arguments that the runtime adds.
 DEVICE int grid_blocks(void) { return *(const int *)__builtin_amdgcn_implicitarg_ptr(); }
 
-/// What follows from it takes scalar registers, and also stays where it is written.
+/// Moves the value to a scalar register, so that what depends on it is scalar too. The `asm` prevents hoisting.
 DEVICE int same_in_warp(int x) {
   x = __builtin_amdgcn_readfirstlane(x);
   asm("" : "+s"(x));
   return x;
 }
 
-/// A thread's index is pinned already.
+/// Nothing to do, since thread_index() is already opaque.
 DEVICE int opaque(int x) { return x; }
 
 DEVICE char *shared_memory(void) {
@@ -132,7 +133,7 @@ DEVICE void shared_store_128(void *to, bits128 x) { *(IN_SHARED four_words *)to 
 
 // Matrix cores: d[16 x 16] += a[16 x 16] · b[16 x 16]. Lane l has row l % 16 of a, and column l % 16 of b and of d.
 
-/// Whether they take a subnormal f16 as 0.
+/// Whether the matrix cores flush subnormal f16 inputs to 0.
 #ifdef __gfx90a__
 #define FLUSHES_SUBNORMALS true
 #else
@@ -146,7 +147,7 @@ template <class To> DEVICE To registers_at(const void *from) {
 }
 
 #ifdef AD_FOR_CDNA
-// Of each it has four elements, from 4 * (l / 16) on.
+// CDNA: a lane has four elements of that row or column, starting at 4 * (l / 16).
 
 typedef VECTOR(float, 4) matrix_sums;
 typedef VECTOR(_Float16, 4) matrix_f16;
@@ -155,13 +156,15 @@ typedef VECTOR(short, 4) matrix_bf16;
 #define MULTIPLY_F16(a, b, d) __builtin_amdgcn_mfma_f32_16x16x16f16(a, b, d, 0, 0, 0)
 #define MULTIPLY_BF16(a, b, d) __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(a, b, d, 0, 0, 0)
 
-/// Likewise for a[16 x 4] · b[4 x 16] of f32, of which a lane has the element at k = l / 16. It takes as long.
+/// d += a[16 x 4] · b[4 x 16] in f32, where a lane has the element at k = l / 16. This takes as many cycles as a 16-bit
+/// MFMA, for a quarter of the work.
 DEVICE void matrix_multiply_f32(float d[], float a, float b) {
   const matrix_sums sums = __builtin_amdgcn_mfma_f32_16x16x4f32(a, b, registers_at<matrix_sums>(d), 0, 0, 0);
   __builtin_memcpy(d, &sums, sizeof sums);
 }
 #else
-// It has all 16 elements of a and of b, so the halves of a warp must hold the same. Of d, it has rows 2 * i + l / 16.
+// RDNA: a lane has all 16 elements of its row of a and its column of b, so both halves of a warp must hold the same
+// operands. Of its column of d, it has rows 2 * i + l / 16.
 
 typedef VECTOR(float, 8) matrix_sums;
 typedef VECTOR(_Float16, 16) matrix_f16;
@@ -195,7 +198,7 @@ DEVICE void matrix_multiply_bf16(float d[], const uint32_t a[], const uint32_t b
 DEVICE uint32_t bits_of_float(float x) { return __builtin_bit_cast(uint32_t, x); }
 DEVICE float float_of_bits(uint32_t bits) { return __builtin_bit_cast(float, bits); }
 
-/// In this form, a load can go straight into half of a register.
+/// Written with a vector, so that clang can load 16 bits straight into half of a register.
 DEVICE uint32_t join_halves(uint16_t low, uint16_t high) { return __builtin_bit_cast(uint32_t, two_shorts{low, high}); }
 
 DEVICE float widen_f16(uint16_t half) { return __builtin_bit_cast(_Float16, half); }

@@ -9,7 +9,7 @@ enum { LANE_COLUMNS = 4 };
 
 DEVICE int lane_column(int j) { return (lane_index() >> 4) * LANE_COLUMNS + j; }
 
-/// Of row lane_row(0) of a, or of that column of b, the four elements from k = lane_column(0) on.
+/// A lane holds four elements along k, starting at lane_column(0), of row lane_row(0) of a or of that column of b.
 typedef struct {
   uint32_t pairs[2];
 } matrix_operand;
@@ -29,14 +29,15 @@ DEVICE operand_a load_a_transposed(shared_tile tile, int k, int m) {
 DEVICE operand_b load_b(shared_tile tile, int k, int n) { return load_a_transposed(tile, k, n); }
 DEVICE operand_b load_b_transposed(shared_tile tile, int n, int k) { return load_a(tile, n, k); }
 
-/// Each lane already holds the elements that it needs.
+/// Accumulators and operands have the same layout, so no lane exchanges anything.
 DEVICE operand_a operand_of(anydim_dtype dtype, const accumulator *c) {
   const float *row = c->at[0];
   const operand_a a = {{pack_halves(dtype, row[0], row[1]), pack_halves(dtype, row[2], row[3])}};
   return a;
 }
 
-/// Widened, a subnormal is a normal number, at four times the cost.
+/// Where f16 subnormals would be flushed, this multiplies in f32, in which they are normal. It takes four MFMAs for
+/// one.
 DEVICE void multiply_add_tiny(anydim_dtype dtype, accumulator *c, operand_a a, operand_b b) {
   if (!FLUSHES_SUBNORMALS || dtype != ANYDIM_F16) {
     multiply_add(dtype, c, a, b);

@@ -14,7 +14,7 @@ DEVICE uint32_t pack_halves(anydim_dtype dtype, float low, float high) {
   return dtype == ANYDIM_F16 ? pack_f16(low, high) : pack_bf16(low, high);
 }
 
-/// 16 bytes of a float dtype: the first four of `x` as f32, or else eight, rounded.
+/// Rounds 16 bytes' worth of `x` to a float dtype: four elements for f32, and eight for f16 or bf16.
 DEVICE bits128 pack_chunk(anydim_dtype dtype, const float x[]) {
   bits128 chunk;
   UNROLL for (int i = 0; i < 4; i++) {

@@ -1,5 +1,5 @@
-// The instructions of the family that device code is being compiled for, which is FAMILY. The build defines AD_FOR_CDNA
-// or AD_FOR_RDNA, or for NVIDIA neither. ptx.h says what the functions that all families have do.
+// Selects the instructions of the GPU family that device code is compiled for, and names it FAMILY. The build defines
+// AD_FOR_CDNA, AD_FOR_RDNA, or neither for NVIDIA. The functions that every family has are documented in ptx.h.
 #ifndef AD_GPU_TILE_INSTRUCTIONS_H
 #define AD_GPU_TILE_INSTRUCTIONS_H
 
@@ -20,7 +20,7 @@ enum { WARP_LANES = 32 };
 #include "gpu/tile/ptx.h"
 #endif
 
-/// Otherwise a copy to shared memory passes through registers, and async_copy_128 waits for its load.
+/// Whether the card has cp.async. Without it, async_copy_128 passes through registers and waits for its load.
 enum { HAS_ASYNC_COPIES = FAMILY == AD_NVIDIA };
 
 DEVICE int lane_index(void) { return (int)((unsigned)thread_index() % WARP_LANES); }

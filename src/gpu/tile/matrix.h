@@ -18,11 +18,11 @@ typedef struct {
   anydim_dtype dtype;
   int64_t rows, columns;
   int64_t row_bytes, column_bytes; ///< The strides.
-  /// Two axes may be folded into the rows, of which there are then fewer than 2^31: row r is at
-  /// r / fold * row_bytes + r % fold * fold_bytes.
+  /// The rows may count two axes, such as query and head under GQA, or page and key. There are then fewer than 2^31
+  /// rows, and row r is at r / fold * row_bytes + r % fold * fold_bytes.
   int fold;
   int64_t fold_bytes;
-  page_list pages; ///< If given, its entry r / fold takes the place of r / fold.
+  page_list pages; ///< In a paged KV cache, a page is `fold` rows, and row r is in page pages[r / fold].
 } global_matrix;
 
 /// The strides count elements.
@@ -53,21 +53,22 @@ DEVICE char *matrix_row(const global_matrix *matrix, int64_t row) {
   return has_evenly_spaced_rows(matrix) ? matrix->data + row * matrix->row_bytes : folded_row(matrix, row);
 }
 
-/// Whether each row is dense and starts on a chunk's boundary.
+/// Whether each row is dense and starts on a 16-byte boundary.
 DEVICE bool matrix_is_aligned(const global_matrix *matrix) {
   const uint64_t starts = (uintptr_t)matrix->data | (uint64_t)matrix->row_bytes | (uint64_t)matrix->fold_bytes;
   return matrix->column_bytes == dtype_bytes(matrix->dtype) && starts % CHUNK_BYTES == 0;
 }
 
-/// How many of `most` places, from `first` on, come before `end`.
+/// How many of the `most` indices from `first` on are below `end`.
 DEVICE int count_before(int64_t end, int64_t first, int most) { return (int)clamp_i64(end - first, 0, most); }
 
-// Eight halves that are not aligned lie within two chunks that are. Those are loaded whole and shifted, except where
-// that would reach outside the matrix. Asking and receiving are apart so that several loads can be under way.
+// Unaligned loads. Eight 16-bit elements at any address lie within two aligned chunks, which are loaded whole and
+// shifted in registers. Where that would read outside the matrix, they are loaded one by one. request_halves issues the
+// loads and receive_halves uses them, so that several can be in flight.
 
 enum { CHUNK_HALVES = CHUNK_BYTES / 2 };
 
-/// The addresses within which whole chunks may be loaded.
+/// The addresses from the matrix's first byte to its last. Empty if its rows are not dense.
 typedef struct {
   uintptr_t first, end;
 } readable_range;
@@ -111,7 +112,8 @@ DEVICE bits128 gather_halves(const char *from, int64_t stride_bytes, int count) 
   return halves;
 }
 
-/// Given `first ? x[i] : x[j]`, clang would choose between the indices.
+/// A select between values. Given `first ? x[i] : x[j]`, clang would select the index, which forces the array out of
+/// registers.
 DEVICE uint32_t either(bool first, uint32_t a, uint32_t b) { return first ? a : b; }
 
 /// The 16 bytes that start `skew` bytes, an even number below 16, into two chunks. Registers cannot be indexed, so the
@@ -128,7 +130,7 @@ DEVICE bits128 shift_chunks(bits128 low, bits128 high, unsigned skew) {
   return shifted;
 }
 
-/// Those outside the matrix are 0.
+/// The eight elements of a request, with zeros for those outside the matrix.
 DEVICE bits128 receive_halves(const global_matrix *matrix, const halves_request *request) {
   if (!request->is_loaded && request->count > 0)
     return gather_halves(request->from, matrix->column_bytes, request->count);

@@ -1,9 +1,9 @@
 // What tile.h's fragments have in common on AMD's matrix cores. cdna.h and rdna.h each include this, after they have
 // defined LANE_COLUMNS, lane_column and matrix_operand.
 //
-// The instructions give a lane part of a column of their result. So every product is computed as its transpose,
-// cᵀ = bᵀ·aᵀ, and a lane has neighbouring elements of one row of c. That is also what it must have of a, and a row's
-// softmax is then mostly the lane's own business.
+// MFMA and WMMA give each lane part of a column of their result. So every product is computed as its transpose, cᵀ =
+// bᵀ·aᵀ, which gives a lane neighbouring elements of one row of c. That suits attention twice: P is already laid out
+// much as operand a, and a row's softmax is mostly local to a lane.
 #ifndef AD_GPU_TILE_MATRIX_CORES_H
 #define AD_GPU_TILE_MATRIX_CORES_H
 
@@ -17,8 +17,8 @@ typedef matrix_operand operand_a, operand_b;
 
 DEVICE int lane_row(int i) { return (lane_index() & (FRAGMENT - 1)) + i; }
 
-/// The elements from (row + first_row, column + own_column) down, as many as an operand has. No instruction transposes,
-/// so each takes a load.
+/// Loads an operand down a column of the tile, starting at (row + first_row, column + own_column). AMD has no
+/// transposing load like ldmatrix.trans, so each element takes a load of its own.
 DEVICE matrix_operand load_down(shared_tile tile, int row, int column, int first_row, int own_column) {
   const int offset = tile_offset(tile, first_row, own_column);
   matrix_operand x;

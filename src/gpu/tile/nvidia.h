@@ -10,12 +10,12 @@ typedef struct {
   float at[LANE_ROWS][LANE_COLUMNS];
 } accumulator;
 
-/// Its four 8 x 8 quarters, down and then across, with two neighbours along k in each register.
+/// The four 8 x 8 quarters of a fragment, in column-major order. Each register holds two neighbours along k.
 typedef struct {
   uint32_t quarters[4];
 } operand_a;
 
-/// Likewise, so the first two serve columns 0 to 7.
+/// The same order, so the first two registers are the first mma's operand, for columns 0 to 7.
 typedef struct {
   uint32_t quarters[4];
 } operand_b;
@@ -23,7 +23,7 @@ typedef struct {
 DEVICE int lane_row(int i) { return (lane_index() >> 2) + 8 * i; }
 DEVICE int lane_column(int j) { return (lane_index() & 3) * 2 + (j % 2 + j / 2 * 8); }
 
-// The row of 8 elements that a lane names, for the quarters of a fragment to be loaded in either order.
+// The address that each lane gives ldmatrix.x4, to load a fragment's quarters in column-major or in row-major order.
 
 DEVICE const char *down_then_across(shared_tile tile, int row, int column) {
   const int lane = lane_index();
@@ -71,7 +71,7 @@ DEVICE void multiply_add(anydim_dtype dtype, accumulator *c, operand_a a, operan
   }
 }
 
-/// Each lane already holds the elements that it needs.
+/// Accumulators and operand a have matching layouts, so no lane exchanges anything.
 DEVICE operand_a operand_of(anydim_dtype dtype, const accumulator *c) {
   operand_a a;
   UNROLL for (int quarter = 0; quarter < 4; quarter++) {

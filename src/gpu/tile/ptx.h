@@ -34,11 +34,11 @@ DEVICE int thread_index(void) { return (int)threadIdx.x; }
 DEVICE int block_index(void) { return (int)blockIdx.x; }
 DEVICE int grid_blocks(void) { return (int)gridDim.x; }
 
-/// For a value that is the same in every lane of the warp.
+/// Marks a value as warp-uniform. AMD then keeps it in a scalar register, and NVIDIA needs nothing.
 DEVICE int same_in_warp(int x) { return x; }
 
-/// Gives `x`, and takes no instruction. The compiler would work out before a loop all that the loop's rare branches
-/// need of a thread's index, and keep it in registers. What follows from this stays where it is written.
+/// An optimization barrier: returns `x`, at no cost. Nothing computed from the result can be hoisted above this call.
+/// Otherwise the compiler hoists the addresses of a loop's rare branches out of the loop, where they hold registers.
 DEVICE int opaque(int x) {
   asm volatile("" : "+r"(x));
   return x;
@@ -110,10 +110,11 @@ DEVICE void async_copy_32(void *to, const void *from, int bytes) {
                : "memory");
 }
 
-/// Makes a group, perhaps empty, of the copies that this thread has started since the last.
+/// Commits the copies that this thread has started since its last commit as one group, which may be empty.
 DEVICE void async_commit(void) { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
-/// Waits for all of this thread's groups but the latest `pending`, a constant. Other threads then need a barrier.
+/// Waits until at most `pending` of this thread's groups, a constant, are in flight. Other threads may read the data
+/// only after a barrier.
 #define async_wait(pending) asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory")
 
 // Tensor cores.

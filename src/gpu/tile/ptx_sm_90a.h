@@ -11,7 +11,8 @@ DEVICE char *aligned_shared_memory(void) {
   return aligned_dynamic_shared_memory;
 }
 
-/// Each thread of the warpgroup now has `count` registers, a constant multiple of 8. Growing waits until others shrink.
+/// Sets the registers of each thread of the warpgroup to `count`, a constant multiple of 8. Growing blocks until other
+/// warpgroups have shrunk.
 #define shrink_registers(count) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"((int)(count)))
 #define grow_registers(count) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"((int)(count)))
 
@@ -36,7 +37,7 @@ DEVICE void mbarrier_arrive(void *barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(barrier)) : "memory");
 }
 
-/// The present phase will not end before the copies that this thread has started do. This is not an arrival.
+/// Holds the current phase open until this thread's cp.async copies have landed. It does not count as an arrival.
 DEVICE void mbarrier_expect_copies(void *barrier) {
   asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(shared_address(barrier)) : "memory");
 }
@@ -55,17 +56,17 @@ DEVICE void mbarrier_wait(void *barrier, int phase) {
 /// wgmma reads shared memory through the async proxy. This must come between a store or a cp.async and such a read.
 DEVICE void async_proxy_fence(void) { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-/// Must come between any other use of a register and a wgmma's.
+/// Must come between an ordinary access to a register and a wgmma that uses it.
 DEVICE void wgmma_fence(void) { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 
-/// Makes a group of the wgmmas since the last.
+/// Commits the wgmmas issued since the last commit as one group.
 DEVICE void wgmma_commit(void) { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
 /// Waits for all groups but the latest `pending`, a constant. Until then, their registers and operands are in use.
 #define wgmma_wait(pending) asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(pending) : "memory")
 
-// The compiler does not know which registers a fence or a wait is for. These keep it from moving their uses across one,
-// and are no instruction.
+// The compiler does not know which registers a fence or a wait protects. These emit no instruction, and keep it from
+// moving accesses to those registers across one, as CUTLASS's warpgroup_fence_operand does.
 
 DEVICE void pin_floats(float *registers, int count) {
   UNROLL for (int i = 0; i < count; i++) asm volatile("" : "+f"(registers[i])::"memory");
@@ -75,7 +76,8 @@ DEVICE void pin_words(uint32_t *registers, int count) {
   UNROLL for (int i = 0; i < count; i++) asm volatile("" : "+r"(registers[i])::"memory");
 }
 
-// A wgmma of n columns names its n / 2 accumulators one by one. These are their text, and their operands.
+// A wgmma of n columns lists each of its n / 2 accumulator registers. AD_TEXT_Nn is that list in the asm's text, and
+// AD_SUMS_Nn the matching operands.
 
 #define AD_TEXT_8(a, b, c, d, e, f, g, h) ", %" #a ", %" #b ", %" #c ", %" #d ", %" #e ", %" #f ", %" #g ", %" #h
 #define AD_TEXT_N32 "%0, %1, %2, %3, %4, %5, %6, %7" AD_TEXT_8(8, 9, 10, 11, 12, 13, 14, 15)
@@ -102,7 +104,7 @@ DEVICE void pin_words(uint32_t *registers, int count) {
 #define AD_SUMS_N192 AD_SUMS_N128, AD_SUMS_32(64)
 #define AD_SUMS_N256 AD_SUMS_N192, AD_SUMS_32(96)
 
-// `flag` and `factors` are the text of the inputs, whose numbers follow those of the accumulators.
+// `flag` and `factors` are the asm text for scale-d and for a and b. Their operand numbers follow the accumulators'.
 #define AD_WGMMA(n, type, flag, factors, transposes, ...)                                                              \
   asm volatile("{\n.reg .pred adds;\nsetp.ne.b32 adds, " flag ", 0;\n"                                                 \
                "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" AD_TEXT_N##n                       \
@@ -124,8 +126,8 @@ DEVICE void pin_words(uint32_t *registers, int count) {
   AD_WGMMA_IF(true, n, flag, factors, "1", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
 
 /// Starts d[64 x columns] = a[64 x 16] · b[16 x columns], plus d if it `adds`. `d` points to each of the thread's
-/// accumulators. `a` and `b` are descriptors of shared memory, in which k runs along the rows unless the factor is
-/// transposed. Give the dtype, the columns and the transposes as constants.
+/// accumulators. `a` and `b` are descriptors of shared memory, each K-major unless it is transposed. Give the dtype,
+/// the columns and the transposes as constants.
 DEVICE void wgmma_from_shared(bool is_bf16, int columns, float *const d[], uint64_t a, bool transposes_a, uint64_t b,
                               bool transposes_b, bool adds) {
   AD_WGMMA_FROM_SHARED(64, "%32", "%33, %34");

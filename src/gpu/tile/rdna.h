@@ -16,8 +16,8 @@ typedef struct {
 
 #include "gpu/tile/matrix_cores.h"
 
-/// The results for even lanes' columns go to the lower half of the warp, and the odd ones' to the upper. With b's
-/// columns dealt out like this, each half gets eight that are neighbours.
+/// WMMA puts the results for even lanes' columns in the lower half of the warp, and the odd lanes' in the upper half.
+/// Loading b's columns in this permuted order gives each half eight consecutive columns.
 DEVICE int lane_column_of_b(void) { return (lane_index() & 1) * LANE_COLUMNS + (lane_row(0) >> 1); }
 
 DEVICE matrix_operand load_across(shared_tile tile, int row, int column, int own_row) {

@@ -7,7 +7,7 @@
 
 enum {
   FRAGMENT = 16,         ///< The rows, and the columns, of what a warp multiplies at once.
-  CHUNK_BYTES = 16,      ///< The widest access. A chunk stays in one piece.
+  CHUNK_BYTES = 16,      ///< The widest access. The swizzle moves whole chunks.
   BANK_LINE_BYTES = 128, ///< Shared memory's 32 banks of 4 bytes.
 };
 
@@ -15,7 +15,7 @@ typedef struct {
   char *base; ///< A multiple of 128 bytes into shared memory.
   anydim_dtype dtype;
   int columns;       ///< A power of two, from 16.
-  bool is_for_wgmma; ///< A constant. Its rows are then of 128 bytes, and swizzled as the hardware reads them.
+  bool is_for_wgmma; ///< A constant. If set, rows are 128 bytes long, in wgmma's 128-byte swizzle.
 } shared_tile;
 
 DEVICE shared_tile tile_at(char *base, anydim_dtype dtype, int columns) {
@@ -32,15 +32,15 @@ DEVICE shared_tile tile_from_row(shared_tile tile, int row) {
   return tile;
 }
 
-/// The tile from `column` on, which starts a line of banks.
+/// The tile from `column` on, which must be a multiple of 128 bytes into the row.
 DEVICE shared_tile tile_from_column(shared_tile tile, int column) {
   tile.base += column * tile_element_bytes(tile);
   return tile;
 }
 
-/// A row's chunks are permuted by an XOR with its number, so that the same chunk of 8 rows covers all the banks. The
-/// number's bits are rotated, so that the same two chunks of 4 rows do too. Narrow rows share a line of banks, and
-/// those that do share a permutation.
+/// The XOR swizzle: what a byte's offset within `row` is XORed with. One chunk from each of 8 rows, as ldmatrix reads
+/// them, then covers all 32 banks. The row number's bits are rotated first, so that two adjacent chunks from each of 4
+/// rows do too. Rows of under 128 bytes that share a line of banks share a swizzle.
 DEVICE int tile_swizzle(shared_tile tile, int row) {
   if (tile.is_for_wgmma) return (int)((unsigned)row % 8 * CHUNK_BYTES);
   const unsigned row_bytes = (unsigned)tile_row_bytes(tile);
@@ -58,9 +58,11 @@ DEVICE int tile_offset(shared_tile tile, int row, int column) {
 
 DEVICE char *tile_address(shared_tile tile, int row, int column) { return tile.base + tile_offset(tile, row, column); }
 
-/// The address `rows` and `columns` on from the element at `offset`. `columns` has no bit in common with the element's
-/// column. `rows` is a multiple of 8, or else has none in common with its row, and `offset` has been XORed with its
-/// twist. In this form an unrolled loop keeps a few addresses in registers, and reaches the rest by constants.
+/// The address `rows` rows and `columns` columns past the element at `offset`. Computed this way, an unrolled loop
+/// keeps a few addresses in registers and reaches the rest by immediate offsets.
+///
+/// `columns` must have no bit in common with the element's column. `rows` must be a multiple of 8, unless it has no bit
+/// in common with the element's row and the caller has XORed tile_swizzle(rows) into `offset`.
 DEVICE char *tile_address_from(shared_tile tile, int offset, int rows, int columns) {
   const int bytes = columns * tile_element_bytes(tile);
   return tile.base + (offset ^ (bytes & (BANK_LINE_BYTES - 1))) +

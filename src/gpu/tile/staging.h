@@ -1,8 +1,8 @@
-// Copies from a matrix in global memory to a tile in shared memory. store.h has the way back.
+// Staging: copies from a matrix in global memory to a tile in shared memory. store.h has the way back.
 //
-// Each fills the tile's first `rows` rows, a constant power of two, from the matrix's element (row, column) on. The
-// column is a multiple of 8. What lies outside the matrix arrives as 0. A staged tile may be read after async_commit,
-// async_wait and a barrier.
+// Each stage_ function fills the tile's first `rows` rows, a constant power of two, from the matrix's element (row,
+// column) on. The column is a multiple of 8. What lies outside the matrix arrives as 0. A staged tile may be read after
+// async_commit, async_wait and a barrier.
 #ifndef AD_GPU_TILE_STAGING_H
 #define AD_GPU_TILE_STAGING_H
 
@@ -33,7 +33,8 @@ DEVICE void team_barrier(team threads) {
   }
 }
 
-/// A thread's share of a tile: the same piece of every `row_step`th row. Neighbouring threads have neighbouring pieces.
+/// A thread's share of a tile: the same few columns of the rows `row`, `row + rows_apart` and so on. Neighbouring
+/// threads have neighbouring columns, so their accesses coalesce.
 typedef struct {
   int row, column, rows_apart;
 } tile_share;
@@ -44,17 +45,18 @@ DEVICE tile_share share_of(shared_tile tile, int piece_columns, team threads) {
   return share;
 }
 
-/// Of the thread's piece `rows` rows after its first, a constant.
+/// The address of the thread's columns, `rows` rows below its first. `rows` is a constant.
 DEVICE char *share_address(shared_tile tile, tile_share share, int rows) {
   return tile_address_from(tile, tile_offset(tile, share.row + rows % 8, share.column), rows - rows % 8, 0);
 }
 
-/// Copies the first `bytes` of each of the thread's chunks. Only a matrix's last tile pays for asking where it ends.
+/// Copies the first `bytes` of each of the thread's chunks. Evenly spaced rows need a bounds check only in the last
+/// tile.
 DEVICE void stage_share(shared_tile tile, int rows, const global_matrix *matrix, int64_t row, int64_t column,
                         tile_share share, int bytes) {
   const int64_t column_bytes = (column + share.column) * tile_element_bytes(tile);
   if (share.rows_apart > rows && share.row >= rows) return;
-  // Where a copy waits for its load, only those with no branch between them are under way together.
+  // Without cp.async, loads overlap only if no branch lies between them, so partial chunks take the slow loop.
   if (has_evenly_spaced_rows(matrix) && row + rows <= matrix->rows && (HAS_ASYNC_COPIES || bytes == CHUNK_BYTES)) {
     const char *from = matrix_row(matrix, row + share.row) + column_bytes;
     UNROLL for (int r = 0; r < rows; r += share.rows_apart, from += share.rows_apart * matrix->row_bytes) {
@@ -77,8 +79,8 @@ DEVICE void stage_aligned(shared_tile tile, int rows, const global_matrix *matri
   stage_share(tile, rows, matrix, row, column, share, columns * tile_element_bytes(tile));
 }
 
-/// Likewise, where a row's last chunk is whole, or padded with zeros. That takes fewer instructions still, since the
-/// hardware copies part of a chunk only after some arithmetic on its address.
+/// Likewise, for rows whose last chunk is whole or padded with zeros. This takes fewer instructions still, since a
+/// cp.async of part of a chunk costs extra address arithmetic.
 DEVICE void stage_padded(shared_tile tile, int rows, const global_matrix *matrix, int64_t row, int64_t column,
                          team threads) {
   // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a tile's dtype has a size.
@@ -86,7 +88,7 @@ DEVICE void stage_padded(shared_tile tile, int rows, const global_matrix *matrix
   stage_share(tile, rows, matrix, row, column, share, column + share.column < matrix->columns ? CHUNK_BYTES : 0);
 }
 
-/// As stage_aligned, in less code, and with several rows' pages looked up together.
+/// As stage_aligned, but also for paged rows. Its loop is rolled, and overlaps the page look-ups of a few rows.
 DEVICE void stage_pages(shared_tile tile, int rows, const global_matrix *matrix, int64_t row, int64_t column,
                         team threads) {
   enum { MOST_AT_ONCE = HAS_ASYNC_COPIES ? 2 : 4 };
@@ -146,7 +148,8 @@ DEVICE void stage_floats(shared_tile tile, int rows, const global_matrix *matrix
     }
     const halves_request request = request_halves(matrix, readable, row + r, column + share.column);
     const bits128 halves = receive_halves(matrix, &request);
-    // Eight threads' first chunks span two lines of banks, so those in the second line start with their other chunk.
+    // A thread stores two chunks. Eight threads' first chunks would span two lines of banks and conflict, so the
+    // threads in the second line store theirs in the opposite order.
     UNROLL for (int half = 0; half < 2; half++) {
       const bool is_second = half != share.column * 4 / BANK_LINE_BYTES % 2;
       bits128 floats;

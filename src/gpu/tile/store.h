@@ -1,12 +1,12 @@
 // Rounds a tile of f32 in shared memory into a matrix in global memory, in 16-byte stores wherever its rows are dense.
 //
-// A row that is not aligned, as when each has 107 elements, falls into three parts:
+// An unaligned row, as when each has 107 elements, falls into three parts:
 //
 //   head   the elements before its first 16-byte boundary
 //   body   whole chunks, each shifted out of two of the tile's
 //   tail   what is left
 //
-// Where the rows follow each other with no gap, a tail and the next head make a chunk too: a seam.
+// Where the rows are contiguous, one row's tail and the next row's head make an aligned chunk too: a seam.
 #ifndef AD_GPU_TILE_STORE_H
 #define AD_GPU_TILE_STORE_H
 
@@ -30,10 +30,11 @@ DEVICE unsigned head_bytes_of(const char *row) { return (0u - (unsigned)(uintptr
 /// Divides by the size of a float dtype.
 DEVICE int elements_in(anydim_dtype dtype, unsigned bytes) { return (int)(bytes >> (dtype == ANYDIM_F32 ? 2 : 1)); }
 
-/// The thread's piece of the row `rows` after its first, as a chunk of `dtype`.
+/// Rounds the thread's columns, `rows` rows below its first, to one chunk of `dtype`.
 DEVICE bits128 round_piece(anydim_dtype dtype, shared_tile tile, tile_share share, int rows) {
   if (dtype == ANYDIM_F32) return shared_load_128(share_address(tile, share, rows));
-  // Eight threads' first four floats span two lines of banks, so those in the second line start with their other four.
+  // A thread loads two chunks of floats. Eight threads' first chunks would span two lines of banks and conflict, so the
+  // threads in the second line load theirs in the opposite order.
   const bool is_swapped = share.column & BANK_LINE_BYTES / 4;
   float x[CHUNK_HALVES];
   UNROLL for (int half = 0; half < 2; half++) {
@@ -50,7 +51,7 @@ DEVICE bits128 round_piece(anydim_dtype dtype, shared_tile tile, tile_share shar
 /// `dtype` and `is_aligned` are constants.
 DEVICE void store_bodies(const tile_store *s, anydim_dtype dtype, bool is_aligned) {
   const int bytes = dtype == ANYDIM_F32 ? 4 : 2, chunk_columns = CHUNK_BYTES / bytes;
-  // A warp has fewer lanes than a row of 256 floats has chunks.
+  // A row may have more chunks than the team has threads, as with 256 floats and one warp.
   const int columns_at_once = (int)min_i64(s->tile.columns, s->threads.size * chunk_columns);
   NO_UNROLL for (int first_column = 0; first_column < s->tile.columns; first_column += columns_at_once) {
     tile_share own = share_of(tile_at(s->tile.base, ANYDIM_F32, columns_at_once), chunk_columns, s->threads);
@@ -68,7 +69,7 @@ DEVICE void store_bodies(const tile_store *s, anydim_dtype dtype, bool is_aligne
   }
 }
 
-/// A thread takes the seam before each row but the first.
+/// Stores the seam before each row but the first, one to a thread.
 DEVICE void store_seams(const tile_store *s) {
   const anydim_dtype dtype = s->matrix->dtype;
   NO_UNROLL for (int r = 1 + s->threads.member; r < s->rows; r += s->threads.size) {
@@ -89,17 +90,18 @@ DEVICE void store_one(const tile_store *s, int row, int column) {
   global_store_element(s->matrix->dtype, stored_row(s, row) + column * s->matrix->column_bytes, x);
 }
 
-/// Eight threads take a row's head, and eight its tail. Seams leave only the first head and the last tail.
+/// Stores heads and tails by single elements, with eight threads for each. With seams, only the first row's head and
+/// the last row's tail are left.
 DEVICE void store_heads_and_tails(const tile_store *s, bool has_seams) {
   const anydim_dtype dtype = s->matrix->dtype;
-  const int place = s->threads.member % CHUNK_HALVES, row_threads = 2 * CHUNK_HALVES;
+  const int element = s->threads.member % CHUNK_HALVES, row_threads = 2 * CHUNK_HALVES;
   const bool takes_tail = s->threads.member & CHUNK_HALVES;
   const int rows = has_seams ? 1 : s->rows;
   NO_UNROLL for (int r = s->threads.member / row_threads; r < rows; r += s->threads.size / row_threads) {
     const int row = has_seams && takes_tail ? s->rows - 1 : r;
     const int head = (int)min_i64(elements_in(dtype, head_bytes_of(stored_row(s, row))), s->columns);
     const int tail = (s->columns - head) & (elements_in(dtype, CHUNK_BYTES) - 1);
-    if (place < (takes_tail ? tail : head)) store_one(s, row, takes_tail ? s->columns - tail + place : place);
+    if (element < (takes_tail ? tail : head)) store_one(s, row, takes_tail ? s->columns - tail + element : element);
   }
 }
 

@@ -7,7 +7,7 @@
 //                         row lane_row(i) and column lane_column(j).
 //   operand_a, operand_b  f16 or bf16, and opaque.
 //
-// Their places in a shared tile are multiples of 16, given as the tile's own row and column:
+// A fragment's position in a shared tile is given as that tile's row and column, both multiples of 16:
 //
 //   operand_a load_a(tile, m, k)                    operand_a load_a_transposed(tile, k, m)
 //   operand_b load_b(tile, k, n)                    operand_b load_b_transposed(tile, n, k)
@@ -38,7 +38,7 @@ DEVICE float warp_sum(float x) {
   return x;
 }
 
-/// Passes over a NaN, as fmaxf does.
+/// Ignores a NaN, as fmaxf does.
 DEVICE float warp_max(float x) {
   UNROLL for (int lane_mask = WARP_LANES / 2; lane_mask > 0; lane_mask /= 2) x =
       fmaxf(x, warp_shuffle_xor(x, lane_mask));

@@ -1,15 +1,16 @@
-// Staging a tile while the warps work on another.
+// A copy from global to shared memory in two halves, so that the warps can multiply between its start and its finish.
 //
-// With asynchronous copies, all of it is started at the start. Without them, the start loads a thread's share into its
-// registers, and the finish stores that. So the tile must be free by the finish, and with HAS_ASYNC_COPIES by the
-// start. It may be read after the finish, async_commit, async_wait and a barrier.
+// With cp.async, start_transfer issues the whole copy. Without it, start_transfer loads the thread's share into
+// registers, and finish_transfer stores that. So no warp may still be reading the tile at the finish, nor with
+// HAS_ASYNC_COPIES at the start. The new contents may be read after the finish, async_commit, async_wait and a barrier.
 #ifndef AD_GPU_TILE_TRANSFER_H
 #define AD_GPU_TILE_TRANSFER_H
 
 #include "gpu/tile/staging.h"
 #include "gpu/tile/store.h"
 
-/// The registers that a transfer may hold. A larger share is copied at the finish, as are a matrix's edges.
+/// The most chunks that a thread holds in registers between start and finish. A larger share, or a tile that cannot be
+/// loaded in whole chunks, is copied entirely at the finish.
 enum { MOST_HELD_CHUNKS = FAMILY == AD_CDNA ? 8 : 4 };
 
 typedef struct {
@@ -18,9 +19,9 @@ typedef struct {
   global_matrix matrix;
   int64_t row, column;
   team threads;
-  bool is_padded; ///< A constant: the matrix is known to be as stage_padded needs it.
-  /// A constant, for a padded matrix whose rows past its end reach no result. They are then copies of its last row and
-  /// not zeros, so that a ragged tile takes the very instructions of a whole one.
+  bool is_padded; ///< A constant: the matrix meets stage_padded's conditions.
+  /// A constant, for a padded matrix where the rows past its end affect no stored result. They are then clamped to the
+  /// last row instead of being zero-filled, so a ragged tile runs the same instructions as a whole one.
   bool repeats_last_row;
   bool is_held;
   bits128 chunks[MOST_HELD_CHUNKS];
@@ -39,7 +40,7 @@ DEVICE int64_t wide_same_in_warp(int64_t x) {
 // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a tile's dtype has a size.
 DEVICE int chunk_columns_of(const transfer *t) { return CHUNK_BYTES / tile_element_bytes(t->tile); }
 
-/// Of the thread's chunk `rows` rows after its first.
+/// The global address of the thread's chunk `rows` rows below its first.
 DEVICE const char *source_of(const transfer *t, tile_share share, int rows) {
   const int64_t row = t->row + share.row + rows;
   return matrix_row(&t->matrix, t->repeats_last_row ? min_i64(row, t->matrix.rows - 1) : row) +
@@ -62,7 +63,8 @@ DEVICE void stage_at_once(const transfer *t) {
   } else if (t->is_padded) {
     stage_padded(t->tile, t->rows, &t->matrix, t->row, t->column, t->threads);
   } else {
-    // Of its several ways, a call takes one. What the others need must not be kept ready in registers.
+    // stage_tile has several paths, and takes one. Passing the fields through same_in_warp keeps AMD's compiler from
+    // hoisting what the other paths need into registers.
     global_matrix matrix = t->matrix;
     matrix.rows = wide_same_in_warp(matrix.rows);
     matrix.columns = wide_same_in_warp(matrix.columns);

@@ -1,21 +1,21 @@
-// How a consumer warp's 16 rows of sums leave on sm_90a: through AD_WARP_SCRATCH_BYTES of shared memory of its own, so
-// that it waits for no other warp, and the producer need not wait for it.
+// Stores a consumer warp's 16 rows of accumulators on sm_90a. Each warp has AD_WARP_SCRATCH_BYTES of shared memory to
+// itself, so it waits for no other warp, and the producer need not wait for it.
 #ifndef AD_GPU_TILE_WARP_STORE_H
 #define AD_GPU_TILE_WARP_STORE_H
 
 #include "gpu/sm_90a.h"
 #include "gpu/tile/staging.h"
 
-/// For store_tile, which serves any matrix, `count` fragments pass through the scratch as f32, in pieces: the upper 8
-/// rows of the first 128 columns, the lower 8, and so on. Rows of up to 128 thus stay whole.
+/// The general path goes through store_tile, in f32. The scratch holds one piece of the warp's `count` fragments at a
+/// time: the upper 8 rows of the first 128 columns, then the lower 8, and so on. Rows of up to 128 thus stay whole.
 enum { PIECE_ROWS = FRAGMENT / LANE_ROWS };
 
 DEVICE shared_tile piece_tile(char *scratch, int count) { return tile_at(scratch, ANYDIM_F32, count > 4 ? 128 : 64); }
 DEVICE int piece_row(int piece) { return piece % LANE_ROWS * PIECE_ROWS; }
 DEVICE int piece_column(shared_tile tile, int piece) { return piece / LANE_ROWS * tile.columns; }
 
-/// Moves the next piece into the tile. Registers cannot be indexed, so the later pieces each move up one place. A loop
-/// over them can then stay rolled, and has the last piece's registers to work with.
+/// Writes the next piece to the tile. Registers cannot be indexed, so it then shifts the remaining pieces up by one.
+/// The caller's loop can thus stay rolled, and the registers of the last piece become free.
 DEVICE void stage_next_piece(shared_tile tile, accumulator sums[], int count) {
   const int across = tile.columns / FRAGMENT, offset = tile_offset(tile, lane_row(0), lane_column(0));
   warp_barrier();
@@ -37,8 +37,9 @@ DEVICE bool takes_whole_chunks(const global_matrix *matrix, anydim_dtype dtype) 
   return matrix->dtype == dtype && matrix_is_aligned(matrix) && matrix->columns % CHUNK_HALVES == 0;
 }
 
-/// The usual store, of f16 or bf16. Only eight warps share a multiprocessor, too few to hide the latencies of a rolled
-/// loop, and the tensor cores may be waiting. So this rounds in registers, which halves the traffic, and is unrolled.
+/// The fast path, for f16 or bf16. It rounds in registers, which halves the shared-memory traffic, and is unrolled: the
+/// eight consumer warps of a multiprocessor are too few to hide a rolled loop's latency, and the tensor cores may be
+/// idle meanwhile.
 DEVICE void store_warp_rows(const global_matrix *matrix, anydim_dtype dtype, int64_t row, int64_t column,
                             const accumulator sums[], int count, char *scratch) {
   enum { ACROSS = 4, COLUMNS = ACROSS * FRAGMENT, THREAD_CHUNKS = FRAGMENT * COLUMNS / CHUNK_HALVES / WARP_LANES };

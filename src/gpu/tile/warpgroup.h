@@ -1,4 +1,4 @@
-// tile.h's vocabulary for sm_90a, where a warpgroup of four warps multiplies 64 rows at once, in the background.
+// tile.h's vocabulary for sm_90a, where a warpgroup of four warps multiplies 64 rows at once, asynchronously, by wgmma.
 //
 // Each warp holds 16 of those rows, as a row of tile.h's accumulators. Every thread of the warpgroup makes these calls:
 //
@@ -6,7 +6,7 @@
 //   begin_products(sums, count)              after the last other use of the registers
 //   start_product(...), ...                  any number, into those sums
 //   commit_products()
-//   await_products(pending, sums, count)     only now may the sums be read, or the factors changed
+//   await_products(pending, sums, count)     only now may the sums be read, or the operands changed
 #ifndef AD_GPU_TILE_WARPGROUP_H
 #define AD_GPU_TILE_WARPGROUP_H
 
@@ -20,8 +20,8 @@ DEVICE uint32_t shuffle_word(uint32_t x, int from_lane) {
   return bits_of_float(warp_shuffle(float_of_bits(x), from_lane));
 }
 
-/// For a value that is the same in all lanes, which a shuffle proves to the compiler. The descriptors and the loops
-/// that depend on it then stay in uniform registers, and leave the others to the sums.
+/// For a warp-uniform value. The shuffle proves that to the compiler, which then keeps the descriptors and loop
+/// counters that depend on it in uniform registers, and leaves the others to the accumulators.
 DEVICE int uniform(int x) { return (int)shuffle_word((uint32_t)x, 0); }
 
 DEVICE team warpgroup_team(void) {
@@ -50,27 +50,27 @@ DEVICE shared_tile panel_from(panel_tile tile, int column) {
   return panel;
 }
 
-/// A factor in such a tile. Its places are a's rows, or b's columns.
+/// Operand a or b of a wgmma, in such a tile. "mn" is its axis other than k: m for a, and n for b.
 typedef struct {
   panel_tile tile;
-  bool is_k_major; ///< A constant. Otherwise the tile's rows count k, which wgmma calls transposed.
+  bool is_k_major; ///< A constant: k runs along each row. Otherwise it is MN-major, or transposed.
   int first_mn;    ///< A multiple of 64.
 } panel_operand;
 
-/// What tells wgmma where 16 of a factor's k are, from a constant `k` on. Its fields count chunks of 16 bytes.
+/// wgmma's matrix descriptor for k to k + 15, where `k` is a constant. Addresses and offsets in it count 16 bytes.
 DEVICE uint64_t descriptor_of(panel_operand operand, int k) {
   enum { ADDRESS_MASK = (1 << 18) - 1, SWIZZLE_128_BYTES = 1, EIGHT_ROWS_BYTES = 8 * BANK_LINE_BYTES };
   const int panel = panel_bytes(operand.tile);
   const int to_mn = operand.first_mn * (operand.is_k_major ? BANK_LINE_BYTES : panel / AD_PANEL_COLUMNS);
   const int to_k = operand.is_k_major ? k / AD_PANEL_COLUMNS * panel + k % AD_PANEL_COLUMNS * 2 : k * BANK_LINE_BYTES;
   const uint32_t start = (shared_address(operand.tile.base + to_mn) & ADDRESS_MASK) / CHUNK_BYTES;
-  // The leading offset leads from one panel to the next, and is unused where 16 of k lie within a row.
+  // The leading byte offset is the distance between panels. A K-major operand does not use it.
   const uint32_t leading = operand.is_k_major ? 1 : (uint32_t)panel / CHUNK_BYTES;
   const uint32_t low = start + ((uint32_t)to_k / CHUNK_BYTES + (leading << 16));
   return (uint64_t)(SWIZZLE_128_BYTES << 30 | EIGHT_ROWS_BYTES / CHUNK_BYTES) << 32 | low;
 }
 
-/// In wgmma's order, which is that of mma_f16's results for each 8 columns.
+/// Lists the accumulators in wgmma's register order, which is that of mma.m16n8k16 for each 8 columns.
 DEVICE void list_registers(float *registers[], accumulator sums[], int count) {
   UNROLL for (int r = 0; r < count * FRAGMENT_REGISTERS; r++) {
     registers[r] = &sums[r / FRAGMENT_REGISTERS].at[r / 2 % 2][r / 4 % 2 * 2 + r % 2];
@@ -85,7 +85,7 @@ DEVICE void begin_products(accumulator sums[], int count) {
   wgmma_fence();
 }
 
-/// sums = a·b over the first `depth` of k, or with `adds`, sums += a·b. There are `count` fragments of columns.
+/// Starts sums = a·b, or with `adds` sums += a·b, over `depth` values of k. The sums are `count` fragments wide.
 DEVICE void start_product(accumulator sums[], int count, panel_operand a, panel_operand b, int depth, bool adds) {
   float *registers[MOST_WARPGROUP_FRAGMENTS * FRAGMENT_REGISTERS];
   list_registers(registers, sums, count);
@@ -95,7 +95,7 @@ DEVICE void start_product(accumulator sums[], int count, panel_operand a, panel_
   }
 }
 
-/// sums += a·b, where the warp's rows of `a` are in its registers, and the rows of `b` count k.
+/// Starts sums += a·b, with the warp's rows of `a` in its registers, and an MN-major `b`.
 DEVICE void start_product_from_registers(accumulator sums[], int count, const operand_a a[], panel_tile b) {
   const panel_operand right = {b, false, 0};
   float *registers[MOST_WARPGROUP_FRAGMENTS * FRAGMENT_REGISTERS];

@@ -1,4 +1,4 @@
-// The warpgroup that finds a block's jobs and copies their rows. See attention_wgmma.h.
+// The producer warpgroup, which finds a block's jobs and copies their Q, K and V. See attention_wgmma.h.
 #ifndef AD_GPU_KERNELS_SM_90A_ATTENTION_PRODUCER_H
 #define AD_GPU_KERNELS_SM_90A_ATTENTION_PRODUCER_H
 
@@ -10,8 +10,8 @@ DEVICE const char *shuffle_address(const char *address, int from_lane) {
   return (const char *)(uintptr_t)join_words(bits);
 }
 
-/// For aligned rows that lie anywhere, as in pages. A warp copies four rows at a time and at most 32 in all, so each
-/// lane finds one of them, and the look-ups are under way together.
+/// Copies aligned rows from anywhere, as from pages. A warp copies four rows at a time and at most 32 in all. So each
+/// lane looks up one row's address, all at once, and shuffles pass those round.
 DEVICE void gather_rows(panel_tile tile, int width, const global_matrix *matrix, int row) {
   enum { WARP_ROWS = WARP_LANES * CHUNK_BYTES / BANK_LINE_BYTES };
   const tile_share share = share_of(panel_from(tile, 0), CHUNK_HALVES, warpgroup_team());
@@ -40,7 +40,7 @@ DEVICE void stage_panels(panel_tile tile, int width, const global_matrix *matrix
   }
 }
 
-/// A step of K or V from `key` on, of the keys before `end`.
+/// Stages the tile of K or V from `key` on, with zeros from key `end` on.
 DEVICE void stage_kv_tile(const ad_forward_task *task, int width, panel_tile tile, const block_info *info, int key,
                           int end, bool of_values) {
   const global_matrix cache = cache_matrix(&task->problem, info, end, of_values);
@@ -54,7 +54,8 @@ DEVICE void stage_kv_tile(const ad_forward_task *task, int width, panel_tile til
   }
 }
 
-/// V is a step behind K. The copies are much code, so this has them in one place.
+/// Produces K0, K1, V0, K2, V1 and so on. One loop alternates between K and V, so that the long code of a copy is
+/// inlined only once.
 DEVICE void produce_kv_tiles(const ad_forward_task *task, ad_attention_shape shape, pipeline *kv_tiles,
                              const block_info *info, short_range keys) {
   bool of_values = false;
@@ -76,8 +77,8 @@ DEVICE void stage_queries(const ad_gpu_attention *p, ad_attention_shape shape, c
   }
 }
 
-/// Produces the job that has the `turn`th of the parts of what attention_forward.h calls block `number`. False if
-/// there is none. Each part finds its block afresh, which leaves the copies more registers.
+/// Produces one job: the `part_index`th of the split-KV parts that belong to attention_forward.h's block `number`.
+/// Returns whether another follows. Each part finds its block afresh, which leaves more registers for the copies.
 DEVICE bool produce_job(const ad_forward_launch *launch, ad_attention_shape shape, attention_pipelines *pipelines,
                         unsigned number, int part_index) {
   const ad_forward_task *task = find_task(launch, &number);
@@ -100,8 +101,8 @@ DEVICE bool produce_job(const ad_forward_launch *launch, ad_attention_shape shap
   return part + task->part_blocks < block.info.parts;
 }
 
-/// The grid goes over the blocks' numbers forwards and backwards in turn. With half as many blocks as numbers, each
-/// then gets a tile that is as far from the first as the other is from the last, and so under `causal` an equal share.
+/// The tile scheduler. The grid sweeps the block numbers forwards, then backwards, and so on. With half as many blocks
+/// as numbers, each then gets the ith number from the start and the ith from the end, which balances `causal`'s work.
 DEVICE void produce(const ad_forward_launch *launch, ad_attention_shape shape, attention_pipelines *pipelines) {
   const unsigned grid = (unsigned)grid_blocks();
   unsigned own = (unsigned)block_index();

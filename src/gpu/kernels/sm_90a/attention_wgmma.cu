@@ -1,15 +1,16 @@
 // Forward attention on wgmma, by its dtype and the width of its products. These are the consumers: see
-// attention_wgmma.h. Each has 64 of a job's rows, and at step j does this:
+// attention_wgmma.h. Each has 64 of a job's rows, and does this for tile j of the keys:
 //
 //   in its turn    start scores = Q·K[j]ᵀ, and then sums += weights·V[j - 1]
 //   then           wait for the scores, and turn them into the next weights
 //                  wait for the sums, and rescale them
 //
-// The two take turns, so one's products keep the tensor cores busy during the other's softmax.
+// The two take turns, as in FlashAttention-3's ping-pong, so one's products keep the tensor cores busy during the
+// other's softmax.
 #include "gpu/kernels/sm_90a/attention_producer.h"
 #include "gpu/tile/warp_store.h"
 
-// A consumer's sums, scores and weights take up to 176.
+// A consumer's sums, scores and weights take up to 176 registers.
 enum { CONSUMER_REGISTERS = 208, PRODUCER_REGISTERS = 3 * AD_WGMMA_REGISTERS - 2 * CONSUMER_REGISTERS };
 
 // Named barriers, one of each for each consumer.
@@ -27,7 +28,7 @@ typedef struct {
   int consumer;
 } consumer_state;
 
-// Waits for the consumer's turn too. Returns the slot of K.
+// Waits for K and for the consumer's turn, and starts Q·Kᵀ. Returns K's stage.
 DEVICE int start_scores(const consumer_state *c, accumulator scores[]) {
   const int stage = consumer_wait(c->kv_tiles);
   const panel_operand q = {queries_in(c->stage, c->shape, c->consumer), true, 0};
@@ -39,7 +40,7 @@ DEVICE int start_scores(const consumer_state *c, accumulator scores[]) {
   return stage;
 }
 
-// Returns the slot of V.
+// Waits for V, and starts sums += weights·V. Returns V's stage.
 DEVICE int start_sums(const consumer_state *c, accumulator sums[], operand_a weights[]) {
   const int stage = consumer_wait(c->kv_tiles);
   pin_operands(weights, scores_across(c->shape));
@@ -54,7 +55,7 @@ DEVICE void weigh_tile(const consumer_state *c, int key, softmax_row rows[], acc
   const warp_tile at = warp_tile_at(c->shape, false, table_in(c->stage, c->shape), key, false, NULL);
   find_logits(c->p, &at, scores, NULL);
   remove_keys(c->p, &at, scores);
-  weigh_scores(c->shape, rows, scores, NULL, logit_scale_of(c->p), corrections);
+  weigh_scores(c->shape, rows, scores, NULL, c->p->logit_scale, corrections);
 }
 
 DEVICE void rescale_sums(ad_attention_shape shape, accumulator sums[], const float corrections[]) {
@@ -69,7 +70,8 @@ DEVICE void round_weights(ad_attention_shape shape, operand_a weights[], const a
   UNROLL for (int n = 0; n < scores_across(shape); n++) weights[n] = operand_of(shape.dtype, &scores[n]);
 }
 
-// For at least one key. The first step has no sums to start, and after the last come only those.
+// The main loop, for at least one key. weights·V lags one tile behind, so the first iteration has none, and the last
+// one follows the loop.
 DEVICE void attend_to_keys(const consumer_state *c, short_range keys, softmax_row rows[], accumulator sums[]) {
   const ad_attention_shape shape = c->shape;
   accumulator scores[MOST_SCORES];
@@ -135,7 +137,7 @@ DEVICE void consume(const ad_forward_launch *launch, ad_attention_shape shape, a
   for (;;) {
     const int stage = consumer_wait(&pipelines->jobs);
     const job own = load_job(job_in(stage_memory(&pipelines->jobs, stage), shape));
-    if (warp_ballot(own.task == NO_MORE_JOBS)) break; // Only a vote shows ptxas that a warp leaves a loop together.
+    if (warp_ballot(own.task == NO_MORE_JOBS)) break; // The vote shows ptxas that this exit is warp-uniform.
     pipelines->kv_tiles.next = uniform(pipelines->kv_tiles.next);
     pipelines->kv_tiles.phase = uniform(pipelines->kv_tiles.phase);
     consume_job(&launch->tasks[own.task], shape, &pipelines->kv_tiles, stage_memory(&pipelines->jobs, uniform(stage)),
@@ -143,7 +145,7 @@ DEVICE void consume(const ad_forward_launch *launch, ad_attention_shape shape, a
     warp_barrier();
     consumer_release(&pipelines->jobs, stage);
   }
-  if (goes_first) await_turn(0); // No barrier is left half full.
+  if (goes_first) await_turn(0); // Takes the last turn, so that no barrier is left with arrivals pending.
 }
 
 DEVICE void attend_on_wgmma(const ad_forward_launch *launch, anydim_dtype dtype, int width) {

@@ -1,8 +1,9 @@
 // Flash attention's forward pass on wgmma: what its producer and its consumers share.
 //
-// A block works through several jobs. A job is a tile of 128 query rows, and one part of the keys that they see. The
-// producer finds each, and passes it on through one ring, with its rows of Q and their table. K and V go through
-// another, a step of either to a slot, in the order that the consumers need them: K0, K1, V0, K2, V1, ...
+// A block is persistent, and works through several jobs. A job is a tile of 128 query rows and the keys that they see,
+// or one split-KV part of those. The producer passes each job, with its rows of Q and their query table, through one
+// pipeline. K and V go through another, with a tile of either in each stage, in the order in which the consumers need
+// them: K0, K1, V0, K2, V1, ...
 #ifndef AD_GPU_KERNELS_SM_90A_ATTENTION_WGMMA_H
 #define AD_GPU_KERNELS_SM_90A_ATTENTION_WGMMA_H
 
@@ -25,7 +26,7 @@ DEVICE attention_pipelines pipelines_of(ad_attention_shape shape) {
   return both;
 }
 
-// A job's slot has each consumer's rows of Q, the table, the job, and its block_place.
+// A job's stage holds each consumer's rows of Q, the query table, the job, and its block_info.
 
 DEVICE panel_tile queries_in(char *stage, ad_attention_shape shape, int consumer) {
   return panels_at(stage + consumer * wgmma_query_bytes(shape), shape.dtype, AD_WARPGROUP_ROWS);
@@ -62,7 +63,7 @@ DEVICE job load_job(const char *from) {
   return own;
 }
 
-/// As recall_place, into uniform registers.
+/// As load_block_info, but by shuffles, which lets the compiler use uniform registers.
 DEVICE block_info load_uniform_block_info(const char *from) {
   int words[BLOCK_INFO_WORDS];
   const int own = (int)shared_load_32(from + 4 * (opaque(lane_index()) % BLOCK_INFO_WORDS));

@@ -1,7 +1,7 @@
-// Matrix products on wgmma. A block works through tiles of 128 rows, a grid's worth apart.
+// GEMM on wgmma. Blocks are persistent, with a grid-stride loop over tiles of 128 rows.
 //
-// The producer copies steps of a and b into a ring, and is at the next tile's while the consumers finish this one. Each
-// consumer has 64 of the rows. Its warps finish their 16 rows on their own, through a piece of shared memory each.
+// The producer copies k-tiles of a and b into a pipeline, and moves on to the next tile while the consumers finish this
+// one. Each consumer has 64 of the rows. Each of its warps finishes 16 of those on its own, through its own scratch.
 #include "gpu/kernels/gemm_finish.h"
 #include "gpu/tile/pipeline.h"
 #include "gpu/tile/warp_store.h"
@@ -13,7 +13,8 @@ DEVICE int count_k_tiles(ad_gemm_shape shape, const tile_coord *at) {
   return (int)divide_up(min_i64(at->task->part_depth, at->task->k - at->part * at->task->part_depth), shape.depth);
 }
 
-// A step is as deep as a panel is wide. It is one panel of all the places, or else a panel for each 64 of them.
+// A k-tile is 64 deep, which is a panel's width. So a K-major one is a single panel, and an MN-major one has a panel
+// for each 64 of m or n.
 DEVICE panel_tile k_tile_at(ad_gemm_shape shape, char *base, int mn_size, bool is_k_major) {
   return panels_at(base, shape.dtype, is_k_major ? mn_size : shape.depth);
 }
@@ -53,7 +54,7 @@ DEVICE void produce_tile(ad_gemm_shape shape, pipeline *k_tiles, const tile_coor
   }
 }
 
-// With constant layouts. A step's products are started before those of the step before are waited for.
+// The main loop, for constant layouts. It issues a k-tile's wgmmas before it waits for those of the previous one.
 DEVICE void add_products(ad_gemm_shape shape, accumulator sums[], pipeline *k_tiles, int count, int first_row,
                          bool a_by_columns, bool b_by_columns) {
   const int across = shape.columns / FRAGMENT;
