@@ -145,7 +145,7 @@ static ad_key_layout key_layout_of(const ad_gpu_attention *p, ad_attention_shape
 }
 
 /// A serving engine's cache is always read in place. A call may use little of it, and mostly to decode, so an aligning
-/// copy would cost more than it saves.
+/// copy could cost far more than it saves.
 static bool has_serving_cache(const ad_attention_problem *p) {
   return tensor_is_given(&p->block_table) || (tensor_is_given(&p->q_offsets) && tensor_is_given(&p->kv_lengths));
 }

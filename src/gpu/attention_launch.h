@@ -79,7 +79,7 @@ PORTABLE int summary_size(const ad_gpu_attention *p, int axis) {
 
 enum {
   AD_MOST_DECODE_ROWS =
-      32, ///< Up to two decode blocks, of which the second reads the cache from L2. More rows go to the prefill kernel.
+      32, ///< Up to two decode blocks read a sequence's cache, the second from L2. More rows go to the prefill kernel.
   AD_MOST_PARTS = 512,
   AD_LEAST_PART_KEYS = 256,
   /// A part has at least this many keys for each query row, so that it reads far more than it writes.
@@ -117,7 +117,7 @@ typedef struct {
 } ad_forward_task;
 
 enum {
-  AD_FORWARD_TASKS = 7,
+  AD_FORWARD_TASKS = 7, ///< What fits in a launch's 4 KB of arguments.
   AD_MERGE_SUBGROUPS = 4,
   AD_MERGE_COLUMNS = 128,
   AD_MERGE_THREADS = AD_MERGE_SUBGROUPS * AD_MERGE_COLUMNS / 4,

@@ -1,4 +1,12 @@
 // The shapes of attention's blocks, and the shared memory that each takes.
+//
+// In f16 and bf16, the functions below give a block these own rows x inner rows:
+//
+//                      prefill                           backward
+//   width    NVIDIA      CDNA       RDNA       NVIDIA     CDNA       RDNA
+//   64       128 x 128   128 x 64   128 x 32   128 x 32   128 x 32   64 x 32
+//   128      128 x 64    128 x 32   64 x 32    64 x 64    64 x 32    64 x 16
+//   256      64 x 32     64 x 16    64 x 16    64 x 16    32 x 16    32 x 16
 #ifndef AD_GPU_ATTENTION_SHAPES_H
 #define AD_GPU_ATTENTION_SHAPES_H
 

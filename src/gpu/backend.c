@@ -98,9 +98,9 @@ static anydim_status allocate(anydim_context *context, size_t bytes, void **data
   return fail(status, "allocate: no memory for %zu bytes on %s", bytes, gpu->device);
 }
 
-// Queued kernels may still be using the workspace, so it is freed only once its event has fired. hipFree waits by
-// itself, and must be left to: waiting for an event, HIP reads the stream that recorded it, which the caller may have
-// destroyed.
+// The driver keeps freed memory until the kernels already queued are done. CUDA does not promise that of every stream,
+// so there the workspace also waits for its event. HIP must not: waiting for an event, it reads the stream that
+// recorded it, which the caller may have destroyed.
 static void release(anydim_context *context, void *data) {
   ad_gpu *gpu = context->gpu;
   if (ad_gpu_enter(gpu) != ANYDIM_OK) return;

@@ -103,8 +103,7 @@ DEVICE backward_buffers take_buffers(ad_attention_shape shape, bool owns_keys) {
   return buffers;
 }
 
-/// The main loop's constants. It keeps only its cursor in registers, and reloads the rest from the block_info as
-/// needed.
+/// The main loop's constants. Only its cursor stays in registers: the rest is reloaded from the block_info.
 typedef struct {
   const ad_backward_launch *launch;
   ad_attention_shape shape;

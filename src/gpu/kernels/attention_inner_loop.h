@@ -1,5 +1,4 @@
-// The iterator of a block's inner loop. It visits tiles of the other side's rows, and skips those that the mask
-// empties.
+// The iterator of a block's inner loop, over tiles of keys or of queries. It skips the tiles that the mask empties.
 //
 // One register caches what the mask's summary says of the next 15 tiles. So a tile that the mask leaves unchanged costs
 // the same instructions as one with no mask.

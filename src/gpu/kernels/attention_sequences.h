@@ -140,7 +140,7 @@ DEVICE char *lse_address(const ad_gpu_attention *p, const sequence_rows *sequenc
 }
 
 /// What a block works on, like FlashAttention's BlockInfo. The main loops have no registers to spare, so it is kept in
-/// shared memory, and reloaded by rare branches and after the loop. Queries and keys count within the sequence.
+/// shared memory, and each field is reloaded where it is needed. Queries and keys count within the sequence.
 typedef struct {
   sequence_rows sequence;
   int kv_head;

@@ -24,8 +24,8 @@ DEVICE crew_member join_crew(const ad_gpu_crews *crews, int64_t block) {
   return self;
 }
 
-/// The columns that a thread holds in one load of its row. Element k of vec q is column first + q * vec_stride + k *
-/// stride, and exists if k < counts[q].
+/// The columns that a thread holds in one load of its row. Element k of vec v is column first + v * vec_stride + k *
+/// stride, and exists if k < counts[v].
 typedef struct {
   int64_t first;
   int stride, vec_stride;
@@ -48,9 +48,9 @@ DEVICE bool is_held(const holding *held, int i) { return i % VEC_SIZE < held->co
 
 DEVICE vec_addresses locate_held(const holding *held, const ad_gpu_operand *operand, char *row) {
   vec_addresses at = {operand->dtype, held->stride * operand->column_bytes, {0}, {0}};
-  UNROLL for (int q = 0; q < ROW_VECS; q++) {
-    at.first[q] = row + (held->first + q * held->vec_stride) * operand->column_bytes;
-    at.counts[q] = held->counts[q];
+  UNROLL for (int v = 0; v < ROW_VECS; v++) {
+    at.first[v] = row + (held->first + v * held->vec_stride) * operand->column_bytes;
+    at.counts[v] = held->counts[v];
   }
   return at;
 }

@@ -16,18 +16,18 @@ DEVICE void apply_epilogue(const ad_gpu_formula *formula, shared_tile tile, int 
     char *in_tile[REGION_VECS];
     float product[OWN_ELEMENTS], x[OWN_ELEMENTS];
     own.stride = 1;
-    UNROLL for (int q = 0; q < REGION_VECS; q++) {
+    UNROLL for (int v = 0; v < REGION_VECS; v++) {
       // A thread that has no second vec takes its first twice.
-      const unsigned vec = (unsigned)(first + q * threads.size < rows * row_vecs ? first + q * threads.size : first);
+      const unsigned vec = (unsigned)(first + v * threads.size < rows * row_vecs ? first + v * threads.size : first);
       const int r = (int)(vec / (unsigned)row_vecs), c = (int)(vec % (unsigned)row_vecs) * VEC_SIZE;
-      own.coords[q] = vec_at(&formula->shape, row + r, column + c, 1);
-      in_tile[q] = tile_address(tile, r, c);
-      const bits128 bits = shared_load_128(in_tile[q]);
-      UNROLL for (int k = 0; k < VEC_SIZE; k++) product[q * VEC_SIZE + k] = float_of_bits(bits.words[k]);
+      own.coords[v] = vec_at(&formula->shape, row + r, column + c, 1);
+      in_tile[v] = tile_address(tile, r, c);
+      const bits128 bits = shared_load_128(in_tile[v]);
+      UNROLL for (int k = 0; k < VEC_SIZE; k++) product[v * VEC_SIZE + k] = float_of_bits(bits.words[k]);
     }
     const region_inputs inputs = {formula, &own, product};
     interpret(&formula->program, &inputs, x);
-    UNROLL for (int q = 0; q < REGION_VECS; q++) shared_store_128(in_tile[q], vec_bits(x + q * VEC_SIZE));
+    UNROLL for (int v = 0; v < REGION_VECS; v++) shared_store_128(in_tile[v], vec_bits(x + v * VEC_SIZE));
   }
 }
 

@@ -21,9 +21,9 @@ typedef struct {
 
 DEVICE vec_addresses locate(const ad_gpu_shape *shape, const ad_gpu_operand *operand, const own_vecs *own) {
   vec_addresses at = {operand->dtype, own->stride * operand->column_bytes, {0}, {0}};
-  UNROLL for (int q = 0; q < REGION_VECS; q++) {
-    at.first[q] = row_address(shape, operand, own->coords[q].row) + own->coords[q].column * operand->column_bytes;
-    at.counts[q] = own->coords[q].count;
+  UNROLL for (int v = 0; v < REGION_VECS; v++) {
+    at.first[v] = row_address(shape, operand, own->coords[v].row) + own->coords[v].column * operand->column_bytes;
+    at.counts[v] = own->coords[v].count;
   }
   return at;
 }

@@ -61,9 +61,9 @@ typedef struct {
 DEVICE bool vecs_move_whole(const vec_addresses *at, int vecs) {
   const int64_t bytes = dtype_bytes(at->dtype);
   bool whole = at->stride_bytes == bytes && at->dtype != ANYDIM_BOOL;
-  UNROLL for (int q = 0; q < vecs; q++) {
-    whole &= at->counts[q] == 0 ||
-             (at->counts[q] == VEC_SIZE && ((uintptr_t)at->first[q] & (uintptr_t)(VEC_SIZE * bytes - 1)) == 0);
+  UNROLL for (int v = 0; v < vecs; v++) {
+    whole &= at->counts[v] == 0 ||
+             (at->counts[v] == VEC_SIZE && ((uintptr_t)at->first[v] & (uintptr_t)(VEC_SIZE * bytes - 1)) == 0);
   }
   return whole;
 }
@@ -72,9 +72,9 @@ DEVICE bool vecs_move_whole(const vec_addresses *at, int vecs) {
 DEVICE void load_whole_vecs(anydim_dtype dtype, const vec_addresses *at, int vecs, float x[]) {
   bits128 floats[MOST_VECS] = {{{0}}};
   bits64 halves[MOST_VECS] = {{{0}}};
-  UNROLL for (int q = 0; q < vecs; q++) {
-    if (at->counts[q] > 0 && dtype == ANYDIM_F32) floats[q] = global_load_128(at->first[q]);
-    if (at->counts[q] > 0 && dtype != ANYDIM_F32) halves[q] = global_load_64(at->first[q]);
+  UNROLL for (int v = 0; v < vecs; v++) {
+    if (at->counts[v] > 0 && dtype == ANYDIM_F32) floats[v] = global_load_128(at->first[v]);
+    if (at->counts[v] > 0 && dtype != ANYDIM_F32) halves[v] = global_load_64(at->first[v]);
   }
   UNROLL for (int i = 0; i < vecs * VEC_SIZE; i++) {
     const uint16_t half = (uint16_t)(halves[i / VEC_SIZE].words[i % VEC_SIZE / 2] >> i % 2 * 16);
@@ -133,17 +133,17 @@ DEVICE void store_bool_vecs(const vec_addresses *at, int vecs, const float x[]) 
 /// For floats.
 DEVICE void store_vecs(const vec_addresses *at, int vecs, const float x[]) {
   const bool whole = vecs_move_whole(at, vecs);
-  UNROLL for (int q = 0; q < vecs; q++) {
-    const float *own = x + q * VEC_SIZE;
+  UNROLL for (int v = 0; v < vecs; v++) {
+    const float *own = x + v * VEC_SIZE;
     if (!whole) {
       UNROLL for (int k = 0; k < VEC_SIZE; k++) {
-        if (k < at->counts[q]) global_store_element(at->dtype, at->first[q] + k * at->stride_bytes, own[k]);
+        if (k < at->counts[v]) global_store_element(at->dtype, at->first[v] + k * at->stride_bytes, own[k]);
       }
-    } else if (at->counts[q] > 0 && at->dtype == ANYDIM_F32) {
-      global_store_128(at->first[q], vec_bits(own));
-    } else if (at->counts[q] > 0) {
+    } else if (at->counts[v] > 0 && at->dtype == ANYDIM_F32) {
+      global_store_128(at->first[v], vec_bits(own));
+    } else if (at->counts[v] > 0) {
       const bits64 halves = {{pack_halves(at->dtype, own[0], own[1]), pack_halves(at->dtype, own[2], own[3])}};
-      global_store_64(at->first[q], halves);
+      global_store_64(at->first[v], halves);
     }
   }
 }

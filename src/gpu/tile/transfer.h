@@ -9,8 +9,8 @@
 #include "gpu/tile/staging.h"
 #include "gpu/tile/store.h"
 
-/// The most chunks that a thread holds in registers between start and finish. A larger share, or a tile that cannot be
-/// loaded in whole chunks, is copied entirely at the finish.
+/// The most chunks that a thread holds in registers between start and finish. A larger share is copied entirely at the
+/// finish, as is a tile with partial chunks or with rows past the matrix's end.
 enum { MOST_HELD_CHUNKS = FAMILY == AD_CDNA ? 8 : 4 };
 
 typedef struct {
