@@ -15,8 +15,8 @@ MASKED_KERNELS = ("prefill", "grad_q", "grad_kv")
 ENTRY = struct.pack("<ii40x", 0, 1 << 30)  # In the backward pass's table: a query that sees every key.
 
 
-def launches_of(card, kernel, own_rows, other_rows, dim, mask):
-    queries, keys = (other_rows, own_rows) if kernel == "grad_kv" else (own_rows, other_rows)
+def launches_of(card, kernel, own_rows, inner_rows, dim, mask):
+    queries, keys = (inner_rows, own_rows) if kernel == "grad_kv" else (own_rows, inner_rows)
     rows = {"q": queries, "out": queries, "k": keys, "v": keys}
     forward = {name: tensor("float16", 1, HEADS, count, dim) for name, count in rows.items()}
     forward["lse"] = tensor("float32", 1, HEADS, queries)
@@ -34,15 +34,15 @@ def copy_from_table(address):
 
 
 @functools.cache
-def first_block(card, kernel, other_rows, dim, mask=None, summary=None):
-    launches = launches_of(card, kernel, OWN_ROWS[kernel], other_rows, dim, mask)
+def first_block(card, kernel, inner_rows, dim, mask=None, summary=None):
+    launches = launches_of(card, kernel, OWN_ROWS[kernel], inner_rows, dim, mask)
     (main,) = (launch for launch in launches if launch.file == f"attention_{kernel}")
     copied = copy_from_table if kernel.startswith("grad") else None
     return card.trace(main, loaded_word=summary, copied=copied, compared_float=1)
 
 
 def more(card, kernel, dim, pattern=".*", *mask):
-    """What a block executes for 128 more of the rows that it steps through."""
+    """What a block executes for 128 more of the rows that it loops over."""
     longer, shorter = (first_block(card, kernel, rows, dim, *mask) for rows in (256, 128))
     assert longer.guesses == shorter.guesses  # Those of the division at the end.
     return longer.count(pattern) - shorter.count(pattern)
@@ -59,7 +59,7 @@ def backward_per_pair(card):
 
 
 def masked_over_plain(card, kernel, summary):
-    """Beside this, a block reads the summary once in 15 steps."""
+    """Beside this, a block reads the summary once in 15 tiles."""
     return more(card, kernel, 128, ".*", "bool", summary) / more(card, kernel, 128)
 
 
@@ -86,13 +86,13 @@ COUNTS = [
     Count("Attention: prefill at dim 128, likewise", 4.24, lambda card: per_hmma(card, "prefill", 128)),
     Count("Attention: backward at dim 128, instructions for each query and key", 1.5, backward_per_pair),
     Count(
-        "Attention: a step under an all-true mask over one with none, the worst kernel",
+        "Attention: a tile under an all-true mask over one with none, the worst kernel",
         1.0,
         lambda card: max(masked_over_plain(card, kernel, ALL_TRUE) for kernel in MASKED_KERNELS),
     ),
     Count("Attention: HMMA under an all-false mask", 0, emptied_hmma),
     Count(
-        "Attention: prefill, a step under a mixed mask over one with none",
+        "Attention: prefill, a tile under a mixed mask over one with none",
         2,
         lambda card: masked_over_plain(card, "prefill", MIXED),
     ),
