@@ -14,10 +14,10 @@ version: str
 MAX_THREADS: int
 
 def choose_threads(threads: int, /) -> None:
-    """Overrides every context's own count, unless it is 0."""
+    """Sets the thread count of every context. 0 lets each follow its own `threads` again."""
 
 def describe_capsule(capsule: object, /) -> tuple[int, str, tuple[int, ...], tuple[int, ...], str, bool]:
-    """The head of the Description of a DLPack capsule, which stays unconsumed."""
+    """The fields of a Description, except `owner`, for a DLPack capsule. The capsule is not consumed."""
 
 class Expression:
     names: tuple[str, ...]
@@ -31,10 +31,10 @@ class Packed:
     def __new__(cls, context: Context, matrix: Any, /) -> Self: ...
 
 class CallList:
-    """Pairs (operation, fields), built once. One thread may use it at a time.
+    """A list of (operation, fields) pairs, built once and run many times. One thread may use it at a time.
 
-    A tensor is (slot, dtype, shape, strides, offset in bytes), and `packed_b` is a slot. In place of any number, (i,)
-    stands for `values[i]` of each run.
+    A tensor is given as (buffer, dtype, shape, strides, offset in bytes), where `buffer` is an index into the `buffers`
+    of `Context.run`. `packed_b` is such an index too. In place of any number, (i,) stands for `values[i]`.
     """
 
     def __new__(cls, calls: tuple[tuple[str, Any], ...], /) -> Self: ...
@@ -48,15 +48,15 @@ class Shortcut:
         is_grad_enabled: Callable[[], bool],
     ) -> Self: ...
     def allows(self, *tensors: object) -> bool:
-        """No watcher says yes, and each tensor is None, or of a plain type, not negated, and in need of no gradient."""
+        """True if no watcher returns true, and each tensor is None or plain, not negated and needs no gradient."""
 
 class Context:
-    """One thread may use it at a time. A GPU's is not closed when it is let go, but serves the next that is opened.
+    """One thread may use it at a time. A GPU context is never destroyed: it is kept for reuse.
 
     Args:
         device: As anydim_context_create takes it.
         describe: Gives the Description of an array of any other type.
-        threads, stream: Asked before each call.
+        threads, stream: Called before each call, for the thread count and the stream to use.
         allocate: Gives each call a tensor of so many bytes for its workspace, in place of the context's own.
     """
 
@@ -71,12 +71,12 @@ class Context:
     ) -> Self: ...
     def call(self, operation: str, fields: Any, /) -> None: ...
     def multiply(self, a: Any, b: Any, empty: Callable[..., Any], dtype: Any, /) -> Any:
-        """a @ b on the CPU, in `empty(shape, strides, dtype)`. None in place of any error."""
+        """a @ b on the CPU, in a result from `empty(shape, strides, dtype)`. On an error it returns None."""
 
     def evaluate(
         self, expression: Expression, operands: Sequence[Any], empty: Callable[..., Any], dtype: Any, /
     ) -> Any:
-        """As `multiply`, where the operands are row-major, and each is boolean or has the first one's `dtype`."""
+        """As `multiply`. It takes only row-major operands that are boolean or have the first one's `dtype`."""
 
     def run(self, calls: CallList, buffers: Sequence[Any], values: Sequence[float], /) -> None: ...
     def query(

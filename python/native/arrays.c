@@ -124,7 +124,8 @@ bool check_rank(const char *name, Py_ssize_t rank) {
 static bool start_view(const char *name, PyObject *array, anydim_dtype dtype, field_kind kind, Py_ssize_t rank,
                        anydim_tensor *view) {
   if (dtype == ANYDIM_NO_DTYPE || (dtype == ANYDIM_I64 && kind != FIELD_INDEX)) return refuse_dtype(name, array);
-  // An expression can read and write integers, but through f32. Its caller in Python would expect NumPy's exact ones.
+  // An expression that has a float computes in f32, which rounds integers. A Python caller would expect NumPy's exact
+  // results, so integer tensors are refused.
   if ((kind == FIELD_OPERANDS && dtype == ANYDIM_I32) ||
       (kind == FIELD_RESULT && (dtype == ANYDIM_I32 || dtype == ANYDIM_BOOL)))
     return refuse(PyExc_ValueError, "evaluate: %s has dtype %s, and must be %s", name, anydim_dtype_name(dtype),
@@ -138,13 +139,13 @@ static bool start_view(const char *name, PyObject *array, anydim_dtype dtype, fi
 
 static bool view_buffer(const char *name, const Py_buffer *buffer, anydim_tensor *view) {
   view->data = buffer->buf;
-  uintptr_t steps = (uintptr_t)buffer->buf;
+  uintptr_t low_bits = (uintptr_t)buffer->buf;
   for (int axis = 0; axis < buffer->ndim; axis++) {
     view->shape[axis] = buffer->shape[axis];
     view->strides[axis] = buffer->strides[axis] / buffer->itemsize;
-    if (buffer->shape[axis] > 1) steps |= (uintptr_t)buffer->strides[axis];
+    if (buffer->shape[axis] > 1) low_bits |= (uintptr_t)buffer->strides[axis];
   }
-  if (buffer->len == 0 || (steps & (uintptr_t)(buffer->itemsize - 1)) == 0) return true;
+  if (buffer->len == 0 || (low_bits & (uintptr_t)(buffer->itemsize - 1)) == 0) return true;
   return refuse(PyExc_ValueError, "%s is not aligned: its address and strides must be multiples of %zd bytes", name,
                 buffer->itemsize);
 }

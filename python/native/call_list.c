@@ -1,4 +1,4 @@
-// A list of calls that is built once. Each run patches only addresses and dynamic values into its structs.
+// A list of calls whose structs are built once. Only addresses and dynamic sizes are patched each time that it runs.
 #include "native.h"
 
 static bool build_list(call_list *list) {
@@ -11,11 +11,11 @@ static bool build_list(call_list *list) {
     if (!PyArg_Parse(PyTuple_GetItem(list->given, i), "(OO)", &name, &fields)) return false;
     if (!build_call(b, name, fields, &list->calls[i])) return false;
   }
-  list->addresses = builder_allocate(b, (size_t)b->slot_count * sizeof *list->addresses);
-  list->is_read = builder_allocate(b, (size_t)b->slot_count * sizeof *list->is_read);
+  list->addresses = builder_allocate(b, (size_t)b->buffer_count * sizeof *list->addresses);
+  list->is_read = builder_allocate(b, (size_t)b->buffer_count * sizeof *list->is_read);
   if (!list->addresses || !list->is_read) return false;
   for (Py_ssize_t i = 0; i < b->patch_count; i++)
-    if (b->patches[i].kind == FIELD_TENSOR) list->is_read[b->patches[i].slot] = true;
+    if (b->patches[i].kind == FIELD_TENSOR) list->is_read[b->patches[i].buffer] = true;
   return true;
 }
 
@@ -48,22 +48,22 @@ static bool check_length(const char *name, PyObject *sequence, int32_t count) {
 }
 
 static bool read_addresses(call_list *list, const array_source *source, PyObject *buffers) {
-  if (!check_length("buffers", buffers, list->built.slot_count)) return false;
-  for (int32_t slot = 0; slot < list->built.slot_count; slot++) {
-    if (!list->is_read[slot]) continue;
-    PyObject *buffer = item_of(buffers, slot);
-    if (buffer == Py_None) return refuse(PyExc_TypeError, "buffer %d is None, and a call has a view of it", slot);
-    if (!buffer || !read_address(source, buffer, &list->addresses[slot])) return false;
+  if (!check_length("buffers", buffers, list->built.buffer_count)) return false;
+  for (int32_t i = 0; i < list->built.buffer_count; i++) {
+    if (!list->is_read[i]) continue;
+    PyObject *buffer = item_of(buffers, i);
+    if (buffer == Py_None) return refuse(PyExc_TypeError, "buffer %d is None, and a call has a view of it", i);
+    if (!buffer || !read_address(source, buffer, &list->addresses[i])) return false;
   }
   return true;
 }
 
 static bool apply(const call_list *list, const patch *p, PyObject *buffers, PyObject *values) {
   if (p->kind == FIELD_PACKED) {
-    PyObject *weights = buffers == Py_None ? Py_None : item_of(buffers, p->slot);
+    PyObject *weights = buffers == Py_None ? Py_None : item_of(buffers, p->buffer);
     if (!weights) return false;
     if (!PyObject_TypeCheck(weights, packed_type))
-      return refuse(PyExc_TypeError, "buffer %d must be packed weights", p->slot);
+      return refuse(PyExc_TypeError, "buffer %d must be packed weights", p->buffer);
     *(const anydim_packed_weights **)p->place = ((packed *)weights)->weights;
     return true;
   }
@@ -72,7 +72,7 @@ static bool apply(const call_list *list, const patch *p, PyObject *buffers, PyOb
   if (p->kind != FIELD_TENSOR) return store_number(p->kind, value, p->place);
   int64_t offset_bytes = p->offset_bytes;
   if (value && !store_number(FIELD_INTEGER, value, &offset_bytes)) return false;
-  char *start = buffers == Py_None ? NULL : list->addresses[p->slot];
+  char *start = buffers == Py_None ? NULL : list->addresses[p->buffer];
   *(void **)p->place = start ? start + offset_bytes : NULL;
   return true;
 }

@@ -1,5 +1,6 @@
-// Builds an operation's struct from a dict of its fields. For a call that runs at once, a tensor is an array. In a list
-// it is a view of a slot, and the builder notes each place that a run must patch.
+// Builds an operation's struct from a dict of its fields. For a call that runs at once, a tensor is given as an array.
+// In a list it is a view of a numbered buffer, and the builder records each field that must be patched before the list
+// runs.
 #include "native.h"
 
 struct block {
@@ -8,7 +9,7 @@ struct block {
 };
 
 void *builder_allocate(builder *b, size_t bytes) {
-  enum { BLOCK_BYTES = 16 << 10 }; // Some twenty structs, which a run then patches and reads in order.
+  enum { BLOCK_BYTES = 16 << 10 }; // Some twenty structs, which are then patched and read in address order.
   bytes = (bytes / sizeof(max_align_t) + 1) * sizeof(max_align_t);
   if (bytes > b->spare_bytes) {
     const size_t block_bytes = bytes > BLOCK_BYTES ? bytes : BLOCK_BYTES;
@@ -42,7 +43,7 @@ static bool add_patch(builder *b, patch added) {
     b->patch_capacity = capacity;
   }
   b->patches[b->patch_count++] = added;
-  if (added.slot >= b->slot_count) b->slot_count = added.slot + 1;
+  if (added.buffer >= b->buffer_count) b->buffer_count = added.buffer + 1;
   if (added.value >= b->value_count) b->value_count = added.value + 1;
   return true;
 }
@@ -61,30 +62,30 @@ bool store_number(field_kind kind, PyObject *number, void *place) {
   return !PyErr_Occurred();
 }
 
-// Of a slot or a value.
+// Reads an index into the buffers or the values.
 static bool read_position(PyObject *number, int32_t *position) {
   const long given = number ? PyLong_AsLong(number) : -1;
   if (PyErr_Occurred()) return false;
   *position = (int32_t)given;
-  return (given >= 0 && given < INT32_MAX) || refuse(PyExc_ValueError, "there can be no slot or value %ld", given);
+  return (given >= 0 && given < INT32_MAX) || refuse(PyExc_ValueError, "there can be no buffer or value %ld", given);
 }
 
-// In a list, the tuple (i,) stands for value i of each run.
+// In a list, the tuple (i,) stands for values[i], which is given each time that the list runs.
 static bool is_value(const builder *b, PyObject *number) { return !b->source && PyTuple_Check(number); }
 
 static bool build_number(builder *b, field_kind kind, PyObject *number, void *place) {
   if (!is_value(b, number)) return store_number(kind, number, place);
-  patch added = {.place = place, .kind = kind, .slot = -1};
+  patch added = {.place = place, .kind = kind, .buffer = -1};
   return read_position(PyTuple_GetItem(number, 0), &added.value) && add_patch(b, added);
 }
 
 // ---- Tensors
 
-// (slot, dtype, shape, strides, offset in bytes)
+// (buffer, dtype, shape, strides, offset in bytes)
 static bool build_view(builder *b, const char *name, PyObject *view, anydim_tensor *tensor) {
-  PyObject *slot, *dtype, *shape, *strides, *offset;
+  PyObject *buffer, *dtype, *shape, *strides, *offset;
   if (!PyTuple_Check(view)) return refuse(PyExc_TypeError, "%s is %R, and must be a view", name, view);
-  if (!PyArg_ParseTuple(view, "OUO!O!O", &slot, &dtype, &PyTuple_Type, &shape, &PyTuple_Type, &strides, &offset))
+  if (!PyArg_ParseTuple(view, "OUO!O!O", &buffer, &dtype, &PyTuple_Type, &shape, &PyTuple_Type, &strides, &offset))
     return false;
   const Py_ssize_t rank = PyTuple_Size(shape);
   if (!check_rank(name, rank)) return false;
@@ -101,7 +102,7 @@ static bool build_view(builder *b, const char *name, PyObject *view, anydim_tens
   patch address = {.place = &tensor->data, .kind = FIELD_TENSOR, .value = -1};
   const bool has_offset = is_value(b, offset) ? read_position(PyTuple_GetItem(offset, 0), &address.value)
                                               : store_number(FIELD_INTEGER, offset, &address.offset_bytes);
-  return has_offset && read_position(slot, &address.slot) && add_patch(b, address);
+  return has_offset && read_position(buffer, &address.buffer) && add_patch(b, address);
 }
 
 static bool build_tensor(builder *b, const char *name, PyObject *given, field_kind kind, anydim_tensor *tensor) {
@@ -153,7 +154,7 @@ static bool build_field(builder *b, const operation *op, const field *f, PyObjec
   }
   case FIELD_PACKED: {
     patch added = {.place = place, .kind = FIELD_PACKED, .value = -1};
-    if (!b->source) return read_position(given, &added.slot) && add_patch(b, added);
+    if (!b->source) return read_position(given, &added.buffer) && add_patch(b, added);
     if (!check_type(f, given, packed_type)) return false;
     *(const anydim_packed_weights **)place = ((packed *)given)->weights;
     return true;

@@ -6,17 +6,18 @@
 typedef struct {
   PyObject ob_base;
   anydim_context *handle;
-  pid_t process; ///< That opened it.
+  pid_t process; ///< The process that opened it.
   device_id device;
   array_source source;
   PyObject *get_threads, *get_stream, *allocate; ///< Each may be None.
-  long threads;                                  ///< As last set. To find the default again would read files.
-  PyThreadState *workspace_thread;               ///< That of a running call, which may ask for a workspace.
-  PyObject *workspace;                           ///< What it was given.
+  long threads;                                  ///< As last set. Setting the default again would read system files.
+  PyThreadState *workspace_thread;               ///< The saved state of the running call, for allocate_workspace.
+  PyObject *workspace;                           ///< The tensor that `allocate` returned for that call.
 } context;
 
-// A GPU's context is never destroyed. That would wait for the whole card, which spoils another thread's capture, and
-// unload kernels that a graph may hold. When its thread ends, it is kept here for the next. The GIL guards the list.
+// A GPU's context is never destroyed. That would synchronize the whole device, which breaks another thread's graph
+// capture, and unload kernels that a captured graph may use. When its thread ends, it is kept here for the next. The
+// GIL guards the list.
 typedef struct idle_context {
   struct idle_context *next;
   anydim_context *handle;
@@ -47,8 +48,8 @@ static anydim_context *take_idle(const context *self) {
   return NULL;
 }
 
-// The workspace is let go once the calls are queued, so `allocate` must reuse memory in the stream's order. If it
-// raises, that exception is the call's.
+// The workspace is released as soon as the calls are queued, so `allocate` must be stream-ordered, as PyTorch's caching
+// allocator is. If it raises an exception, the call fails with that one.
 static void *allocate_workspace(void *data, size_t bytes) {
   context *self = data;
   void *address = NULL;
@@ -93,8 +94,8 @@ static PyObject *new_context(PyTypeObject *type, PyObject *arguments, PyObject *
   return (PyObject *)self;
 }
 
-// Not while the interpreter exits, when a daemon thread may still be in a call, nor in a fork, which loses such
-// threads.
+// Nothing is destroyed while the interpreter exits, when a daemon thread may still be in a call, nor in a forked child,
+// where such a thread's call never ends.
 static bool may_destroy(const context *self) { return Py_IsInitialized() && getpid() == self->process; }
 
 static void free_context(context *self) {
@@ -198,7 +199,7 @@ static PyObject *allocate_result(context *self, anydim_tensor *result, bool has_
   return out;
 }
 
-// Some 0.1 µs of arithmetic, for one thread. To ask how many there may be, and to release the GIL, would take longer.
+// About 0.1 µs of arithmetic on one thread. Asking for the thread count and releasing the GIL would take longer.
 static bool is_tiny(const anydim_gemm_args *args) {
   double multiplications = (double)args->a.shape[args->a.rank - 1] + 1;
   for (int axis = 0; axis < args->d.rank; axis++) multiplications *= (double)args->d.shape[axis];
@@ -227,14 +228,15 @@ static PyObject *product_of(context *self, PyObject *a, PyObject *b, PyObject *e
   return out;
 }
 
-// The caller's general way gives a better message.
+// Turns an exception into None. The caller then takes the ordinary path, which gives a better message.
 static PyObject *none_for_error(PyObject *result) {
   if (result || !PyErr_ExceptionMatches(PyExc_Exception)) return result;
   PyErr_Clear();
   return Py_NewRef(Py_None);
 }
 
-// multiply(a, b, empty, dtype). To shape the result in Python would take as long as all the rest of a small product.
+// multiply(a, b, empty, dtype). It is in C because computing the result's shape in Python would double the time of a
+// small product.
 static PyObject *multiply(context *self, PyObject *const *arguments, Py_ssize_t count) {
   if (!has_arguments("multiply", count, 4)) return NULL;
   return none_for_error(product_of(self, arguments[0], arguments[1], arguments[2], arguments[3]));

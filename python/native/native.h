@@ -110,11 +110,11 @@ bool find_operation(PyObject *name, anydim_operation *found);
 
 // ---- calls.c
 
-/// A place in a struct that each run of a list fills in.
+/// A field of a struct that is filled in each time that its list runs.
 typedef struct {
   void *place;
   field_kind kind;      ///< FIELD_TENSOR for a tensor's address, FIELD_PACKED, or the kind of a number.
-  int32_t slot;         ///< The buffer, or -1 for a number.
+  int32_t buffer;       ///< The index of the buffer, or -1 for a number.
   int32_t value;        ///< The value that gives the number or the offset, or -1.
   int64_t offset_bytes; ///< From the buffer's address, when no value gives it.
 } patch;
@@ -124,13 +124,13 @@ typedef struct block block;
 /// Turns dicts of fields into the library's structs, and owns those. Start it zeroed, but for `source` and any
 /// `spare` memory.
 typedef struct {
-  const array_source *source; ///< NULL for a list, whose tensors are views of slots.
+  const array_source *source; ///< NULL for a list, whose tensors are views of numbered buffers.
   char *spare;                ///< Aligned for any type, and used before anything is allocated.
   size_t spare_bytes;
   block *blocks;
   patch *patches;
   Py_ssize_t patch_count, patch_capacity;
-  int32_t slot_count, value_count; ///< One more than the greatest that a patch names.
+  int32_t buffer_count, value_count; ///< One more than the greatest that a patch names.
 } builder;
 
 /// The structs borrow the arrays, expressions and packed weights in `fields`.
@@ -151,13 +151,13 @@ typedef struct {
   builder built;
   anydim_call *calls;
   Py_ssize_t count;
-  void **addresses; ///< Of the slots, in this run.
-  bool *is_read;    ///< For each slot, whether a tensor lies in it.
+  void **addresses; ///< Of each buffer, as last patched.
+  bool *is_read;    ///< For each buffer, whether a tensor lies in it.
 } call_list;
 
 extern PyType_Spec call_list_spec;
 
-/// Fills in the addresses and the values of one run. With None for `buffers`, the addresses are NULL.
+/// Fills in the addresses and the values before the list runs. With None for `buffers`, the addresses are NULL.
 bool patch_call_list(call_list *list, const array_source *source, PyObject *buffers, PyObject *values);
 
 // ---- expression.c

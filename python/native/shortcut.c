@@ -1,5 +1,5 @@
-// Asks PyTorch whether a call may skip its dispatcher. _torch/shortcut.py says what is asked, and why. In Python the
-// asking took a third as long as PyTorch's whole tiny product.
+// Asks PyTorch whether a call may skip its dispatcher. _torch/shortcut.py says what is asked, and why. It is in C
+// because the same tests in Python cost a third of a whole tiny torch.matmul.
 #include "native.h"
 
 typedef struct {
@@ -33,7 +33,7 @@ static void free_shortcut(shortcut *self) {
   free_object(self);
 }
 
-// Takes over the reference. An exception, which stays set, counts as a yes.
+// Steals the reference to `answer`. An exception, which stays set, counts as true.
 static bool is_yes(PyObject *answer) {
   const bool yes = !answer || (answer != Py_False && PyObject_IsTrue(answer) != 0);
   Py_XDECREF(answer);

@@ -1,6 +1,13 @@
 """The back end of torch.compile(model, backend="anydim").
 
-ATen graph -> steps (graph.py and the rules) -> fusion.py -> placement.py -> native lists (lists.py, program.py).
+AOTAutograd hands over functional ATen graphs, and each goes through four stages:
+
+  lower     graph.py and the @lowers rules turn each node into ops of the IR (ir.py, layout.py, sizes.py).
+  fuse      fusion.py removes copies and fuses expressions, with unread_rows.py and precision.py.
+  place     placement.py cuts the ops into segments at PyTorch fallbacks, and plans each segment's memory.
+  generate  lists.py makes a native list of calls of each segment, and program.py the function that runs them.
+
+No kernel is generated: every op is a call of the library's C API, or an ATen operator that stays in PyTorch.
 """
 
 import dataclasses
@@ -28,6 +35,7 @@ def _read_options(given: dict[str, Any]) -> Options:
 
 
 def _partition(joint: GraphModule, *arguments: Any, **keywords: Any) -> tuple[GraphModule, GraphModule]:
+    """Splits the joint graph into forward and backward, after swapping in anydim's layer norm gradient."""
     use_own_layer_norm_gradient(joint)
     return default_partition(joint, *arguments, **keywords)
 
@@ -39,9 +47,13 @@ def backend(
     options: dict[str, Any] | None = None,
     mode: str | None = None,
 ) -> Callable[..., Any]:
-    """`mode` chooses among Inductor's settings, and has no effect here. Transformers' `generate` always gives one."""
+    """The entry point that torch.compile calls.
+
+    `mode` chooses among Inductor's settings. It is accepted and ignored, since Transformers' `generate` always passes
+    one.
+    """
     chosen = _read_options(options or {})
-    # A tensor that was made in inference mode has no version, by which a packed copy could notice a change.
+    # Inference tensors have no version counter, so a packed copy could not tell that one had changed.
     weights = [i for i, x in enumerate(example_inputs) if isinstance(x, torch.nn.Parameter) and not x.is_inference()]
     return aot_autograd(
         fw_compiler=lambda graph, _: CompiledGraph(graph, chosen),

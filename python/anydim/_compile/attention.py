@@ -1,4 +1,4 @@
-"""Rules for attention: anydim's own operators, PyTorch's fused ones, and product-softmax-product spelled out."""
+"""Lowers attention: anydim's own operators, PyTorch's fused SDPA operators, and the pattern bmm-softmax-bmm."""
 
 import math
 from typing import Any, NamedTuple
@@ -16,12 +16,12 @@ from .sizes import size
 MAX_HEAD_DIM = 1024
 _ALIGN_START = 1
 
-# How PyTorch turns a boolean mask into one that is added.
+# where(keep, 0, -inf), by which PyTorch makes a boolean mask additive. The kernels take `keep` itself.
 _BOOLEAN_MASK = (aten.where, "keep", (aten.scalar_tensor, 0.0), (aten.scalar_tensor, -math.inf))
 
 
 def _check_head_dims(*dims: Any) -> None:
-    """For a symbolic dim this adds a guard, so a larger one is traced again."""
+    """Requires head dims that the library supports. A symbolic dim gains a guard, so a larger one recompiles."""
     require(all(dim >= 1 and dim <= MAX_HEAD_DIM for dim in dims), f"its head dim is not from 1 to {MAX_HEAD_DIM}")
 
 
@@ -36,11 +36,12 @@ def _mask(graph: Graph, node: Node | None) -> Ref | None:
 def _problem(
     graph: Graph, q: Node, k: Node, v: Node, mask: Node | None, dropout: float, causal: bool, scale: float | None
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The tensors that it reads, and its options."""
+    """Checks the arguments of an ATen SDPA operator, and returns the tensors and options of the library's call."""
     require(dropout == 0, "it has dropout, whose random numbers must be PyTorch's")
     reads = {"q": graph.ref(q, FLOATS), "k": graph.ref(k, FLOATS), "v": graph.ref(v, FLOATS)}
     require(all(ref.rank == 4 and 0 not in ref.shape for ref in reads.values()), "it is empty, or has not four axes")
-    # Two symbols may stand for one length. The library checks at each call that they still do.
+    # Compare example values, since two different symbols may stand for one length. The library checks the real sizes at
+    # each call.
     q_shape, k_shape, v_shape = ([*map(graph.symbols.example, ref.shape)] for ref in reads.values())
     require(k_shape[:3] == v_shape[:3], "its keys and values differ in shape")
     require(q_shape[0] == k_shape[0], "its queries and keys differ in batch")
@@ -55,6 +56,7 @@ def _attend(graph: Graph, results: dict[str, Ref], problem: tuple[dict[str, Any]
 
 
 def _own_problem(graph: Graph, arguments: tuple[Any, ...]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """As `_problem`, for the arguments of the operator anydim::attention."""
     call = attention_operators.Arguments(*arguments)
     require(call.seed is None, "it has dropout, whose seed is a tensor")
     tensors = {name: getattr(call, name) for name in ("q", "k", "v", "mask", "kv_lengths", *_calls.EXTRAS)}
@@ -110,8 +112,8 @@ def _with_defaults(given: tuple[Any, ...], *defaults: Any) -> tuple[Any, ...]:
     return (*given, *defaults[len(given) :])[: len(defaults)]
 
 
-# A GPU's operators pad their lse and return the state of their random numbers. Where a backward pass uses those, both
-# passes stay in PyTorch.
+# PyTorch's GPU operators return a padded lse and their RNG state, which these rules do not produce. If a backward graph
+# uses either, both passes stay in PyTorch.
 
 
 @lowers(aten._scaled_dot_product_flash_attention.default)
@@ -139,7 +141,7 @@ def _shape(node: Node) -> list[Any]:
 
 
 def _is_same_matrices(node: Node, source: Any) -> bool:
-    """Whether `source` holds as many matrices of the same shape, and has no other use."""
+    """Whether `source` has only one user, and is a float tensor of as many matrices as `node`, of the same shape."""
     if not isinstance(traced(source), torch.Tensor) or len(source.users) != 1 or traced(source).dtype not in FLOATS:
         return False
     is_as_large = size(traced(node).numel()) == size(traced(source).numel())
@@ -154,7 +156,7 @@ def _before_regrouping(node: Any) -> Any:
 
 
 class _Scores(NamedTuple):
-    """scale * product, and then with a softcap c, c * tanh(that / c)."""
+    """Attention's scores: s = scale * product, or softcap * tanh(s / softcap) if softcap is not 0."""
 
     product: Node
     scale: float = 1.0
@@ -162,6 +164,7 @@ class _Scores(NamedTuple):
 
 
 def _scores(node: Any) -> _Scores | None:
+    """Matches a bmm followed by constant factors and at most one tanh. None if `node` is anything else."""
     node = _before_regrouping(node)
     if node.target == aten.bmm.default:
         return _Scores(node)
@@ -180,7 +183,7 @@ def _scores(node: Any) -> _Scores | None:
 
 
 def _masked_scores(graph: Graph, node: Node) -> tuple[_Scores, Ref | None]:
-    """The mask has the shape of the scores."""
+    """Matches the input of a softmax. Returns its scores, and its mask, if any, broadcast to their shape."""
     node = _before_regrouping(node)
     if found := _scores(node):
         return found, None
@@ -196,6 +199,7 @@ def _masked_scores(graph: Graph, node: Node) -> tuple[_Scores, Ref | None]:
 
 @lowers(aten.bmm.default, first=True)
 def _spelled_out_attention(graph: Graph, node: Node, weights: Node, values: Node) -> None:
+    """Turns softmax(mask(scale * q @ k.T)) @ v into flash attention. The pattern is matched from its last bmm."""
     softmax = _before_regrouping(weights)
     require(packet(softmax) in (aten._softmax, aten._safe_softmax) and len(weights.users) == 1, "it is no attention")
     require(softmax.args[1] in (-1, traced(softmax).ndim - 1), "its softmax is along another axis")
@@ -206,7 +210,8 @@ def _spelled_out_attention(graph: Graph, node: Node, weights: Node, values: Node
     require(0 not in (*q.shape, *v.shape), "it is empty")
     _check_head_dims(traced(scores.args[0]).size(-1), traced(values).size(-1))
 
-    # bmm has merged the batch and the heads. With them apart again, the copies that merged them can be dropped.
+    # bmm's inputs have the batch and head axes flattened into one. Splitting them again lets fusion drop the copies
+    # that the flattening took.
     shape = mask.shape if mask else _shape(softmax)
     batch_and_heads = shape[:2] if len(shape) == 4 else (1, q.shape[0])
     tensors = {"q": q, "k": k, "v": v, "mask": mask}
@@ -216,7 +221,8 @@ def _spelled_out_attention(graph: Graph, node: Node, weights: Node, values: Node
         graph.call("attention", reads, {"out": attended}, scale=scale, softcap=softcap)
         graph.copy(graph.reshape(attended, out.shape), out)
         return
-    # For a row with no key the library gives zeros and an lse of -inf, and PyTorch's softmax NaN.
+    # A fully masked row is NaN after PyTorch's softmax. The library gives zeros and an lse of -inf, so put the NaN back
+    # (inf - inf).
     lse = temporary(torch.float32, attended.shape[:3])
     graph.call("attention", reads, {"out": attended, "lse": lse}, scale=scale, softcap=softcap)
     arguments = [graph.reshape(attended, out.shape), graph.reshape(lse, [*out.shape[:2], 1])]

@@ -1,4 +1,4 @@
-"""Compiles one graph: lower, fuse, place, write."""
+"""Compiles one ATen graph: lowers it, fuses the ops, plans their memory, and generates the function that runs them."""
 
 import contextvars
 import operator
@@ -12,12 +12,12 @@ from torch.fx import GraphModule
 from . import attention, movement, operators, patterns, pointwise  # noqa: F401  They declare the rules.
 from .fusion import fuse
 from .graph import Graph, traced
+from .ir import Fallback
 from .layout import Buffer
 from .placement import schedule
 from .program import write
-from .steps import Fallback
 
-# While `explain` runs, each compiled graph notes here that it was called, and with what values of its symbols.
+# While `explain` runs, each compiled graph that is called appends itself here, with the values of its symbolic sizes.
 calls_seen: contextvars.ContextVar[list[tuple["CompiledGraph", list[int]]]] = contextvars.ContextVar("calls_seen")
 
 
@@ -27,35 +27,38 @@ class Options:
     pack_weights: bool = False
 
 
-def is_operator(step: Fallback) -> bool:
-    """Whether PyTorch computes something here, unlike in arithmetic on sizes or in a call of anydim's own."""
-    target = step.node.target
+def is_operator(op: Fallback) -> bool:
+    """Whether a fallback is tensor work in PyTorch, as opposed to getitem, size arithmetic or an anydim operator."""
+    target = op.node.target
     if target is operator.getitem or getattr(target, "namespace", None) == "anydim":
         return False
-    values = [traced(node) for node in (step.node, *step.node.all_input_nodes)]
+    values = [traced(node) for node in (op.node, *op.node.all_input_nodes)]
     return any(isinstance(value, (torch.Tensor, list, tuple)) for value in values)
 
 
 def _refuse_fallbacks(graph: Graph) -> None:
-    reasons = {str(s.node.target): s.reason for s in graph.steps if isinstance(s, Fallback) and is_operator(s)}
+    reasons = {str(s.node.target): s.reason for s in graph.ops if isinstance(s, Fallback) and is_operator(s)}
     if reasons:
         listed = "; ".join(f"{name}, since {reason}" for name, reason in reasons.items())
         raise NotImplementedError(f'the option "fallback" is off, and these would run in PyTorch: {listed}')
 
 
 def _packable(graph: Graph, parameters: Sequence[int]) -> set[Buffer]:
-    """The inputs that are parameters, and that the graph does not write. `parameters` counts among Dynamo's inputs."""
+    """The buffers of the parameters that the graph never writes. `parameters` are indices into Dynamo's inputs."""
     is_plain = torch._functorch._aot_autograd.descriptors.PlainAOTInput
     origins = {graph.buffers.get(node): node.meta.get("desc") for node in graph.inputs}
     buffers = {b for b, origin in origins.items() if b and isinstance(origin, is_plain) and origin.idx in parameters}
-    return buffers - {buffer for step in graph.steps for buffer in step.outputs}
+    return buffers - {buffer for op in graph.ops for buffer in op.outputs}
 
 
 class CompiledGraph:
+    """What AOTAutograd calls in place of a forward, backward or inference graph."""
+
     def __init__(
         self, module: GraphModule, options: Options, parameters: Sequence[int] = (), is_backward: bool = False
     ) -> None:
-        # Tells AOTAutograd to pass the inputs as one list. Its wrappers copy only an instance's own attributes.
+        # Asks AOTAutograd for the boxed convention, with all the inputs in one list. This must be an instance
+        # attribute, since its wrappers do not copy those of the class.
         self._boxed_call = True
         graph = Graph(module)
         fuse(graph)

@@ -1,4 +1,4 @@
-"""Spells out a fused operator of PyTorch's, so that the rules can see the products and norms inside it."""
+"""Decomposes PyTorch's fused encoder layer, so that the rules can see the GEMMs, attention and norms inside it."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,11 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-_KEY_PADDING = 1  # The type of a mask that is [batch, keys]. The others broadcast to the scores as they are.
+_KEY_PADDING = 1  # The mask_type of a [batch, keys] mask. Other types broadcast to the scores as they are.
 
 
 def _encoder_layer(x: Tensor, width: int, heads: int, *arguments: Any) -> Any:
-    """What torch.nn.TransformerEncoderLayer calls in inference."""
+    """aten._transformer_encoder_layer_fwd, the fast path of torch.nn.TransformerEncoderLayer in inference."""
     qkv, out, (use_gelu, norm_first, epsilon) = arguments[0:2], arguments[2:4], arguments[4:7]
     first_norm, second_norm, up, down = (arguments[i : i + 2] for i in range(7, 15, 2))
     mask, mask_type = (*arguments[15:], None, None)[:2]

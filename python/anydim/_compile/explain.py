@@ -9,11 +9,11 @@ import torch
 
 from . import backend
 from .compiler import CompiledGraph, calls_seen, is_operator
+from .ir import PRODUCT, Call, Fallback, Group
 from .layout import Ref
 from .lists import NativeList
-from .placement import Stretch
+from .placement import Segment
 from .sizes import Size
-from .steps import PRODUCT, Call, Fallback, Group
 
 _DTYPE_NAMES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
 _DTYPE_NAMES |= {torch.int32: "i32", torch.int64: "i64", torch.bool: "bool"}
@@ -37,24 +37,26 @@ class Explanation:
 
 
 class _Report:
-    """Of one call of one graph."""
+    """Describes one call of one compiled graph, at the sizes of that call."""
 
     def __init__(self, graph: CompiledGraph, symbols: list[int]) -> None:
         self.graph = graph
         self.symbols = dict(zip(graph.symbols.sources, symbols, strict=True))
         self.values = graph.symbols.evaluator(list(graph.values.numbers))(*symbols)
         self.fallbacks = [stage for stage in graph.stages if isinstance(stage, Fallback) and is_operator(stage)]
-        self.operations = [_operation(call) for native in graph.lists for call in native.stretch.calls]
-        self.arena_bytes = max((self.allocated_bytes(native.stretch) for native in graph.lists), default=0)
+        self.operations = [_operation(call) for native in graph.lists for call in native.segment.calls]
+        self.arena_bytes = max((self.allocated_bytes(native.segment) for native in graph.lists), default=0)
 
     def number(self, value: Size) -> int:
         return value if isinstance(value, int) else int(value.xreplace(self.symbols))
 
-    def allocated_bytes(self, stretch: Stretch) -> int:
-        def room(arena: Any) -> int:
-            return self.number(arena.host.elements) * int(arena.host.dtype.itemsize) if arena.host else 0
+    def allocated_bytes(self, segment: Segment) -> int:
+        """The total size of the segment's arenas, leaving out any that fits in its donor."""
 
-        sizes = [(self.number(arena.size_bytes), room(arena)) for arena in stretch.arenas]
+        def room(arena: Any) -> int:
+            return self.number(arena.donor.elements) * int(arena.donor.dtype.itemsize) if arena.donor else 0
+
+        sizes = [(self.number(arena.size_bytes), room(arena)) for arena in segment.arenas]
         return sum(needed for needed, lent in sizes if needed > lent)
 
     def tensor(self, ref: Ref) -> str:
@@ -76,18 +78,18 @@ class _Report:
     def list_lines(self, native: NativeList) -> Iterator[str]:
         infos = native.unpacked().query(self.values)
         workspace_bytes = max(info.workspace_bytes for info in infos)
-        memory = f"an arena of {self.allocated_bytes(native.stretch):,} bytes, a workspace of {workspace_bytes:,}"
+        memory = f"an arena of {self.allocated_bytes(native.segment):,} bytes, a workspace of {workspace_bytes:,}"
         packed = f", {len(native.packed)} packed weights" if native.packed else ""
         yield f"  anydim: one call runs {len(infos)} kernels, with {memory}{packed}"
-        rows = Counter((info.kernel, self.describe(c)) for info, c in zip(infos, native.stretch.calls, strict=True))
+        rows = Counter((info.kernel, self.describe(c)) for info, c in zip(infos, native.segment.calls, strict=True))
         width = max(len(kernel) for kernel, _ in rows)
-        for (kernel, description), count in rows.items():  # So the layers of a model share their lines.
+        for (kernel, description), count in rows.items():  # Identical layers print once, with a count.
             yield f"    {count:4} x {kernel:{width}}  {description}"
 
     def lines(self) -> Iterator[str]:
         lists = iter(self.graph.lists)
         for stage in self.graph.stages:
-            if isinstance(stage, Stretch):
+            if isinstance(stage, Segment):
                 yield from self.list_lines(next(lists))
             elif is_operator(stage):
                 yield f"  PyTorch: {stage.node.target}, since {stage.reason}"
@@ -120,7 +122,7 @@ def record(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str
         graphs=len(reports),
         native_calls=sum(len(report.graph.lists) for report in reports),
         operations=dict(Counter(name for report in reports for name in report.operations)),
-        fallbacks=dict(Counter(str(step.node.target) for report in reports for step in report.fallbacks)),
+        fallbacks=dict(Counter(str(op.node.target) for report in reports for op in report.fallbacks)),
         arena_bytes=max((report.arena_bytes for report in reports), default=0),
         _text="\n".join(lines),
     )

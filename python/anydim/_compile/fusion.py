@@ -1,4 +1,7 @@
-"""Removes copies and joins steps. Each pass rewrites the list in place."""
+"""The optimisation passes: copy elimination, fusion and in-place updates. Each rewrites `graph.ops`.
+
+`_PASSES`, at the end of this file, gives their order.
+"""
 
 import re
 from collections.abc import Callable
@@ -7,47 +10,53 @@ import torch
 from torch.fx import Node
 
 from .graph import Graph
+from .ir import PRODUCT, Call, Fallback, Formula, Group, Op, is_exact
 from .layout import Buffer, Ref, dense, memory_order, rebase, repeats
 from .precision import ANY_FLOAT, HALVES, may_skip_rounding, widen_activations
 from .sizes import quotient
-from .steps import PRODUCT, Call, Fallback, Formula, Group, Step, is_exact
 from .unread_rows import skip_unread_rows
 from .uses import Uses, calls
 
+# Captures the number of the operand that opens an activation's argument: 1 in "silu(x1) * x0".
 _ACTIVATED = re.compile(r"(?:relu|gelu|gelu_tanh|silu|sigmoid|tanh)\(+x(\d+)")
 
 
 def _has_effect(node: Node) -> bool:
+    """Whether a fallback must run even if its result is unused. An unknown function is assumed to have effects."""
     is_known = isinstance(node.target, torch._ops.OpOverload) or getattr(node.target, "__module__", "") == "_operator"
     return not is_known or node.is_impure()
 
 
-def _drop_dead_steps(graph: Graph) -> None:
+def _drop_dead_ops(graph: Graph) -> None:
     live, kept = set(graph.outputs), []
-    for step in reversed(graph.steps):
-        if isinstance(step, Fallback):
-            is_needed = step.outputs[0] in live or _has_effect(step.node)
+    for op in reversed(graph.ops):
+        if isinstance(op, Fallback):
+            is_needed = op.outputs[0] in live or _has_effect(op.node)
         else:
-            is_needed = any(buffer.is_external or (buffer in live and buffer.elements != 0) for buffer in step.outputs)
+            is_needed = any(buffer.is_external or (buffer in live and buffer.elements != 0) for buffer in op.outputs)
         if is_needed:
-            kept.append(step)
-            live.update(step.inputs)
-    graph.steps = kept[::-1]
+            kept.append(op)
+            live.update(op.inputs)
+    graph.ops = kept[::-1]
 
 
-def _pin(graph: Graph) -> None:
-    for buffer in [*graph.outputs, *(b for step in graph.steps if isinstance(step, Fallback) for b in step.inputs)]:
-        buffer.is_pinned = True
+def _mark_escaping(graph: Graph) -> None:
+    """Marks the buffers that PyTorch will see: the graph's outputs and the inputs of fallbacks."""
+    for buffer in [*graph.outputs, *(b for op in graph.ops if isinstance(op, Fallback) for b in op.inputs)]:
+        buffer.escapes = True
 
 
 def _keeps_rows_dense(old: Ref, new: Ref) -> bool:
-    """A copy that a model makes so that a kernel can read whole rows is worth keeping."""
+    """Whether replacing `old` by `new` keeps a unit stride where a kernel can use it.
+
+    If it does not, the copy between them is worth keeping: it lets the kernel load whole vectors.
+    """
     return 1 not in old.strides or new.strides[-1] == 1 or new.strides[old.strides.index(1)] == 1
 
 
 def _read_through_copies(graph: Graph) -> None:
-    """A reader of a copy reads its source, where strides can express that. A reader of a fill takes its number."""
-    uses = Uses(graph.steps)
+    """Copy propagation: a reader of a copy reads its source, if strides can express that. Fills become constants."""
+    uses = Uses(graph.ops)
 
     def original(ref: Ref, reader: Call, may_be_narrower: bool) -> Ref:
         copy = uses.producer(ref.buffer, reader)
@@ -64,7 +73,7 @@ def _read_through_copies(graph: Graph) -> None:
             return fill.formula
         return Formula.of(original(ref, reader, True))
 
-    for call in calls(graph.steps):
+    for call in calls(graph.ops):
         for name, ref in call.reads.items():
             source = original(ref, call, name in ANY_FLOAT.get(call.operation, ()) and call.operation != "scatter")
             if _keeps_rows_dense(ref, source) or (call.operation == "gemm" and 1 in source.strides[-2:]):
@@ -76,8 +85,8 @@ def _read_through_copies(graph: Graph) -> None:
 
 
 def _undo_repeated_heads(graph: Graph) -> None:
-    """Models copy each key and value head for the query heads that share it. The kernels take GQA as it is."""
-    uses = Uses(graph.steps)
+    """Undoes `repeat_kv`, which copies each key and value head for its query heads. The kernels have native GQA."""
+    uses = Uses(graph.ops)
 
     def unrepeated(ref: Ref, reader: Call) -> Ref | None:
         if ref.strides[1] == 0:
@@ -94,22 +103,26 @@ def _undo_repeated_heads(graph: Graph) -> None:
                     return found.axes([0, 1, 3, 4])
         return None
 
-    for call in calls(graph.steps, "attention"):
-        for _ in range(2):  # A product of batches may have copied the repeated heads once more.
+    for call in calls(graph.ops, "attention"):
+        for _ in range(2):  # Twice, since flattening for a bmm may have copied the repeated heads again.
             k, v = (unrepeated(call.reads[name], call) for name in "kv")
             if k and v and k.shape[1] == v.shape[1]:
                 call.reads |= {"k": k, "v": v}
 
 
 def _lay_out_by_rows(graph: Graph) -> None:
-    """Norms and RoPE read rows, but the residual stream after a convolution is transposed, and so are RoPE's tables."""
-    uses = Uses(graph.steps)
-    readers = [call for call in calls(graph.steps) if call.operation in ("layer_norm", "rms_norm", "rope")]
+    """Makes an intermediate row-major if a norm or RoPE reads it along a strided last axis.
+
+    Such transposed layouts come from the residual stream after a convolution, and from RoPE's tables. Only a buffer
+    that one expression writes is changed, since an expression can write any layout.
+    """
+    uses = Uses(graph.ops)
+    readers = [call for call in calls(graph.ops) if call.operation in ("layer_norm", "rms_norm", "rope")]
     for reader, name in [(call, field) for call in readers for field in call.reads]:
         x = reader.reads[name]
         x = x._replace(shape=tuple(n if stride != 0 else 1 for n, stride in zip(x.shape, x.strides, strict=True)))
         buffer, writer = x.buffer, uses.producer(x.buffer, reader)
-        if x.strides[-1] in (0, 1) or buffer.is_pinned or buffer.is_external or not writer:
+        if x.strides[-1] in (0, 1) or buffer.escapes or buffer.is_external or not writer:
             continue
         order = memory_order(x)
         if writer.operation != "evaluate" or order is None or order[1] != buffer.elements:
@@ -123,21 +136,21 @@ def _lay_out_by_rows(graph: Graph) -> None:
 
 
 def _is_logic(formula: Formula, out: Ref) -> bool:
-    """Whether f32 and integers give the same."""
+    """Whether every tensor is boolean, so that f32 and integer arithmetic give the same result."""
     return all(ref.dtype == torch.bool for ref in (out, *formula.operands))
 
 
 def _inlined(producer: Call, consumer: Call) -> Formula | None:
-    """The consumer's formula, with the producer's in the place of its result."""
+    """The consumer's formula with the producer's inlined, or None if that changes the result or does not pay."""
     inner, outer, buffer = producer.formula, consumer.formula, producer.out.buffer
     assert inner and outer
-    if not may_skip_rounding(buffer, consumer) or buffer.dtype == torch.int32:  # Which wraps.
+    if not may_skip_rounding(buffer, consumer) or buffer.dtype == torch.int32:  # Storing an int32 may wrap.
         return None
     parts = {}
     for ref in outer.operands:
         if ref.buffer is buffer:
             operands = tuple(rebase(each, producer.out, ref) for each in inner.operands)
-            if None in operands or repeats(ref):  # A broadcast would repeat the producer's work.
+            if None in operands or repeats(ref):  # Inlining under a broadcast would repeat the producer's work.
                 return None
             parts[ref] = Formula(inner.text, operands)
     formula = outer.substituted(lambda ref: parts.get(ref) or Formula.of(ref))
@@ -148,9 +161,13 @@ def _inlined(producer: Call, consumer: Call) -> Formula | None:
 
 
 def _join_expressions(graph: Graph) -> None:
-    """From the last to the first, so that the readers of a value that is used twice have become one by its turn."""
-    uses, joined = Uses(graph.steps), set()
-    for producer in reversed(calls(graph.steps, "evaluate")):
+    """Element-wise fusion: inlines each expression into its only reader.
+
+    It goes from the last op to the first, so that the several readers of a value may have fused into one by the time
+    that value is reached.
+    """
+    uses, joined = Uses(graph.ops), set()
+    for producer in reversed(calls(graph.ops, "evaluate")):
         buffer = producer.out.buffer
         if not uses.is_private(buffer):
             continue
@@ -162,11 +179,15 @@ def _join_expressions(graph: Graph) -> None:
                 consumer.formula = formula
                 uses.add_reader(consumer)
                 joined.add(producer)
-    graph.steps = [step for step in graph.steps if step not in joined]
+    graph.ops = [op for op in graph.ops if op not in joined]
 
 
 def _absorb(producer: Call, ref: Ref, consumer: Call) -> bool:
-    """Makes the producer of `ref` do the consumer's work too, and write the consumer's result."""
+    """Tries to fold the expression `consumer` into the call that produces its operand `ref`.
+
+    Any producer can absorb a copy, by writing to the copy's destination. Only a GEMM can absorb arithmetic, as its
+    epilogue. Returns False, with nothing changed, if neither applies.
+    """
     assert consumer.formula
     name, written = next((name, each) for name, each in producer.writes.items() if each.buffer is ref.buffer)
     order = memory_order(ref)
@@ -193,17 +214,18 @@ def _absorb(producer: Call, ref: Ref, consumer: Call) -> bool:
 
 
 def _fuse_into_producers(graph: Graph) -> None:
-    """An expression becomes the epilogue of a GEMM that feeds it, and any kernel writes where a copy would."""
-    uses = Uses(graph.steps)
-    steps: list[Step | None] = list(graph.steps)
-    for consumer in calls(graph.steps, "evaluate"):
+    """Epilogue fusion: an expression joins a GEMM that feeds it, and a copy joins any kernel that feeds it."""
+    uses = Uses(graph.ops)
+    ops: list[Op | None] = list(graph.ops)
+    for consumer in calls(graph.ops, "evaluate"):
         assert consumer.formula
-        # The kernels are fastest with the product under the activation, as in silu(product) * up.
+        # Of several GEMMs, prefer the one inside the activation: silu(product) * up is the faster epilogue.
         activated = [consumer.formula.operands[int(number)] for number in _ACTIVATED.findall(consumer.formula.text)]
         for ref in [*activated, *reversed(consumer.operands)]:
             producer = uses.producer(ref.buffer, consumer)
             if producer is None or producer.operation == "evaluate" or not uses.is_private(ref.buffer):
                 continue
+            # An epilogue's other operands, and earlier writes to the result, are ready only at the consumer's position.
             must_move = consumer.copied is None or consumer.out.buffer.is_overwritten
             if (must_move and len(producer.writes) > 1) or not _absorb(producer, ref, consumer):
                 continue
@@ -211,31 +233,35 @@ def _fuse_into_producers(graph: Graph) -> None:
             uses.add_reader(producer)
             writers = uses.writers[consumer.out.buffer]
             writers[writers.index(consumer)] = producer
-            steps[uses.position[consumer]] = None
+            ops[uses.position[consumer]] = None
             if must_move:
-                steps[uses.position[producer]] = None
-                steps[uses.position[consumer]] = producer
+                ops[uses.position[producer]] = None
+                ops[uses.position[consumer]] = producer
                 uses.position[producer] = uses.position[consumer]
             break
-    graph.steps = [step for step in steps if step]
+    graph.ops = [op for op in ops if op]
 
 
 def _mutate_in_place(graph: Graph) -> None:
-    """A functional graph builds an input's new value apart, and copies it back. This builds it in the input."""
-    uses = Uses(graph.steps)
-    for commit in calls(graph.steps, "evaluate"):
+    """Reinplacing: a functional graph computes an input's new value apart and copies it back. This writes it directly.
+
+    That is what keeps an update of a KV cache from copying the whole cache.
+    """
+    uses = Uses(graph.ops)
+    for commit in calls(graph.ops, "evaluate"):
         source, target = commit.copied, commit.out.buffer
-        if source is None or not target.is_external or target.is_pinned or len(uses.writers[target]) > 1:
+        if source is None or not target.is_external or target.escapes or len(uses.writers[target]) > 1:
             continue
         buffer = source.buffer
-        if buffer.is_pinned or buffer.is_external or buffer.dtype != target.dtype or source[1:] != commit.out[1:]:
+        if buffer.escapes or buffer.is_external or buffer.dtype != target.dtype or source[1:] != commit.out[1:]:
             continue
         writers = calls(uses.writers[buffer])
         order = memory_order(source)
         if not (order and order[1] == buffer.elements) and any(source not in w.writes.values() for w in writers):
             continue
 
-        # The first write that changes the input must be its last read, and may read only the element that it writes.
+        # Skip the writes that only copy the input's old value. The first real change must come after every other read
+        # of the input, and may itself read only the element that it writes.
         changes = [w for w in writers if w.copied != w.out._replace(buffer=target)]
         if changes:
             first = changes[0]
@@ -248,38 +274,38 @@ def _mutate_in_place(graph: Graph) -> None:
                 continue
         for call in calls([*writers, *uses.readers[buffer]]):
             call.replace(buffer, lambda ref: ref._replace(buffer=target))  # noqa: B023
-    graph.steps = [step for step in graph.steps if not (isinstance(step, Call) and step.copied == step.out)]
+    graph.ops = [op for op in graph.ops if not (isinstance(op, Call) and op.copied == op.out)]
 
 
 def _group_products(graph: Graph) -> None:
-    """Products of one input, such as q, k and v, share a call, so that the threads wait for each other once."""
-    steps: list[Step] = []
+    """Merges GEMMs of one input, such as the q, k and v projections, into a grouped call with one thread barrier."""
+    ops: list[Op] = []
     members: list[Call] = []
-    written: set[Buffer] = set()  # Since the group's place in the list.
+    written: set[Buffer] = set()  # The buffers that have been written since the group's position in `ops`.
     place = 0
-    for step in graph.steps:
-        if isinstance(step, Call) and step.operation == "gemm":
-            out = step.out.buffer
-            is_free = not (out.is_overwritten or out.is_external or out in written) and written.isdisjoint(step.inputs)
-            if members and step.reads["a"] == members[0].reads["a"] and is_free:
-                members.append(step)
-                steps[place] = Group(members)
+    for op in graph.ops:
+        if isinstance(op, Call) and op.operation == "gemm":
+            out = op.out.buffer
+            is_free = not (out.is_overwritten or out.is_external or out in written) and written.isdisjoint(op.inputs)
+            if members and op.reads["a"] == members[0].reads["a"] and is_free:
+                members.append(op)
+                ops[place] = Group(members)
                 written.add(out)
                 continue
-            members, written, place = [step], set(), len(steps)
-        elif isinstance(step, Fallback):
+            members, written, place = [op], set(), len(ops)
+        elif isinstance(op, Fallback):
             members = []
-        written.update(step.outputs)
-        steps.append(step)
-    graph.steps = steps
+        written.update(op.outputs)
+        ops.append(op)
+    graph.ops = ops
 
 
 _PASSES: list[Callable[[Graph], None]] = [
-    _drop_dead_steps,
-    _pin,
+    _drop_dead_ops,
+    _mark_escaping,
     _read_through_copies,
     _undo_repeated_heads,
-    _drop_dead_steps,
+    _drop_dead_ops,
     _lay_out_by_rows,
     _join_expressions,
     _fuse_into_producers,

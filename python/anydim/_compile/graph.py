@@ -1,7 +1,8 @@
-"""Walks an ATen graph, and turns each node into steps by the rule for its operator.
+"""Lowering: walks an ATen graph, and turns each node into ops by the rule for its operator.
 
-Every tensor gets the strides with which it was traced. A view is then the same buffer under the traced shape, strides
-and offset, and needs no rule. A node that has no rule, or whose rule raises Unsupported, runs in PyTorch.
+Every tensor keeps the strides with which it was traced. A view is therefore just its base's buffer with the traced
+shape, strides and offset, and needs no rule. A node that has no rule, or whose rules all raise Unsupported, becomes a
+Fallback and runs in PyTorch.
 """
 
 import operator
@@ -14,9 +15,9 @@ import torch
 from torch.fx import GraphModule, Node
 
 from .._torch.device import context_on
+from .ir import Call, Fallback, Formula, Op, evaluation
 from .layout import Buffer, Ref, dense, memory_order, repeats, span, strided, temporary
 from .sizes import Size, Symbols, product, size
-from .steps import Call, Fallback, Formula, Step, evaluation
 
 aten = torch.ops.aten
 
@@ -24,7 +25,7 @@ FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 DTYPES = (*FLOATS, torch.int32, torch.int64, torch.bool)
 MAX_RANK = 8
 
-# Not as_strided, whose offset counts from the start of a storage that only PyTorch knows.
+# as_strided is left out: its offset counts from the start of the storage, which only PyTorch knows.
 _VIEWS = {
     *(aten.view, aten._unsafe_view, aten._reshape_alias, aten.alias, aten.detach, aten.lift_fresh, aten.expand),
     *(aten.t, aten.transpose, aten.permute, aten.squeeze, aten.unsqueeze, aten.slice, aten.select),
@@ -46,7 +47,11 @@ _RULES: dict[Any, list[Callable[..., None]]] = defaultdict(list)
 
 
 def lowers(*operators: Any, first: bool = False) -> Callable[[Rule], Rule]:
-    """Declares a rule, which takes the graph, the node and the node's arguments. `first` is for a longer pattern."""
+    """Registers a rule for these operators. It is called as rule(graph, node, *node.args, **node.kwargs).
+
+    An operator's rules are tried in order. `first` puts this one in front, as a rule that matches a pattern of several
+    nodes must be.
+    """
 
     def declare(rule: Rule) -> Rule:
         for target in operators:
@@ -57,12 +62,12 @@ def lowers(*operators: Any, first: bool = False) -> Callable[[Rule], Rule]:
 
 
 def traced(node: Any) -> Any:
-    """The fake tensor or symbolic number of a node. Any other argument stands for itself."""
+    """The fake tensor or symbolic number that tracing recorded for a node. Any other argument is returned as it is."""
     return node.meta.get("val") if isinstance(node, Node) else node
 
 
 def packet(node: Any) -> Any:
-    """A node's operator, whatever the overload."""
+    """A node's overload packet, such as aten.add for aten.add.Tensor. None for an argument that is not a node."""
     return getattr(node.target, "overloadpacket", node.target) if isinstance(node, Node) else None
 
 
@@ -71,7 +76,7 @@ def mutates(node: Node) -> bool:
 
 
 def _device_of(nodes: Sequence[Node]) -> torch.device:
-    """The graph's first GPU, if the library can use it. Operators on any other device stay in PyTorch."""
+    """The graph's first GPU if the library can use it, or else the CPU. Operators on other devices stay in PyTorch."""
     devices = (value.device for value in map(traced, nodes) if isinstance(value, torch.Tensor))
     gpu = next((device for device in devices if device.type == "cuda"), None)
     try:
@@ -83,14 +88,16 @@ def _device_of(nodes: Sequence[Node]) -> torch.device:
 
 
 class Graph:
+    """An ATen graph lowered to a list of ops. The methods from `size` on are what rules build those ops with."""
+
     def __init__(self, module: GraphModule) -> None:
         nodes = list(module.graph.nodes)
         self.module = module
         self.inputs = [node for node in nodes if node.op == "placeholder"]
         self.symbols = Symbols(self.inputs)
         self.device = _device_of(nodes)
-        self.steps: list[Step] = []
-        self.buffers: dict[Node, Buffer] = {}  # A view has that of its base.
+        self.ops: list[Op] = []
+        self.buffers: dict[Node, Buffer] = {}  # A view shares the buffer of its base.
         self._constants: dict[Any, Buffer] = {}
         self._sees_storage = any("as_strided" in str(packet(node)) for node in nodes)
         # A mutation other than copy_, such as set_, may move an input's memory.
@@ -110,20 +117,20 @@ class Graph:
             reason = self._apply_rules(node)
             if reason:
                 self.buffers[node] = self._external(node)
-                self.steps.append(Fallback(node, reason, self._buffers_read_by(node), [self.buffers[node]]))
+                self.ops.append(Fallback(node, reason, self._buffers_read_by(node), [self.buffers[node]]))
 
     def _apply_rules(self, node: Node) -> str | None:
-        """Returns the reason if none applies."""
+        """Lowers the node by the first rule that applies. If none does, returns the last one's reason."""
         if self._moves_memory:
             return "the graph changes an input's storage"
-        reason, step_count = "anydim has no kernel for it", len(self.steps)
+        reason, op_count = "anydim has no kernel for it", len(self.ops)
         for rule in _RULES.get(node.target) or _RULES.get(packet(node), []):
             try:
                 rule(self, node, *node.args, **node.kwargs)
                 return None
             except Unsupported as refusal:
                 reason = str(refusal)
-                del self.steps[step_count:]
+                del self.ops[op_count:]
                 for user in node.users:
                     self.buffers.pop(user, None)
         return reason
@@ -136,17 +143,17 @@ class Graph:
             return False
         base, *others = node.all_input_nodes
         results = traced(node) if isinstance(traced(node), (list, tuple)) else [traced(node)]
-        return all(map(self.is_size, others)) and not any(map(self.objection, [traced(base), *results]))
+        return all(map(self.is_size, others)) and not any(map(self.why_unsupported, [traced(base), *results]))
 
     def _external(self, node: Node) -> Buffer:
         value = traced(node)
-        return Buffer(None if self.objection(value) else value.dtype, node=node, is_external=True)
+        return Buffer(None if self.why_unsupported(value) else value.dtype, node=node, is_external=True)
 
     def _buffers_read_by(self, node: Node) -> list[Buffer]:
         return [self.buffers[each] for each in node.all_input_nodes if not self.is_size(each)]
 
-    def objection(self, value: Any) -> str | None:
-        """Why the library cannot take this tensor, if it cannot."""
+    def why_unsupported(self, value: Any) -> str | None:
+        """The reason why the library cannot take this fake tensor, or None if it can."""
         if not isinstance(value, torch.Tensor) or value.layout != torch.strided or value.is_nested or value.is_neg():
             return "an operand is not a plain tensor"
         if value.dtype not in DTYPES:
@@ -155,42 +162,43 @@ class Graph:
             return f"it has a tensor on {value.device}"
         if value.ndim > MAX_RANK:
             return f"it has a tensor with more than {MAX_RANK} axes"
-        if not self.symbols.define_all(map(size, (*value.shape, *value.stride()))):
+        if not self.symbols.can_evaluate(map(size, (*value.shape, *value.stride()))):
             return "it has a size that depends on the data"
         if any(n != 1 and self.symbols.example(n) == 1 for n in map(size, value.shape)):
             return "it has a size that may or may not broadcast"
         return None
 
     def is_size(self, argument: Any) -> bool:
-        """Whether it is an integer that follows from the sizes of the inputs."""
+        """Whether the argument is an integer that is constant, or can be computed from the sizes of the inputs."""
         value = traced(argument)
         if isinstance(argument, Node) and argument.op == "placeholder" and isinstance(value, int):
-            return False  # An example, which need not hold for later calls.
+            return False  # An input's traced value is only an example, and may differ in later calls.
         is_integer = isinstance(value, (int, torch.SymInt)) and not isinstance(value, bool)
-        return is_integer and self.symbols.define_all([size(value)])
+        return is_integer and self.symbols.can_evaluate([size(value)])
 
-    # What rules use.
+    # The interface for rules. Each method raises Unsupported if the library cannot take its argument.
 
     def size(self, argument: Any) -> Size:
         require(self.is_size(argument), "it has a number that is known only at run time")
         return size(traced(argument))
 
     def ref(self, node: Any, dtypes: Sequence[torch.dtype] = DTYPES) -> Ref:
+        """The view through which a node's tensor is read. Its dtype must be one of `dtypes`."""
         value = traced(node)
-        if reason := self.objection(value):
+        if reason := self.why_unsupported(value):
             raise Unsupported(reason)
         require(value.dtype in dtypes, f"it has a tensor of {value.dtype}")
         buffer = self.buffers[node]
         return self.view_of(buffer, value)
 
     def view_of(self, buffer: Buffer, value: torch.Tensor) -> Ref:
-        """The reference for a fake tensor that is a view of the buffer's."""
+        """The Ref for a fake tensor that shares its storage with the buffer's own node."""
         offset = size(size(value.storage_offset()) - size(traced(buffer.node).storage_offset()))
-        require(self.symbols.define_all([offset]), "it has an offset that depends on the data")
+        require(self.symbols.can_evaluate([offset]), "it has an offset that depends on the data")
         return strided(buffer, [*map(size, value.shape)], [*map(size, value.stride())], offset)
 
     def result(self, node: Node, dtypes: Sequence[torch.dtype] = DTYPES) -> Ref:
-        """Gives the node a new buffer."""
+        """Gives the node's result a new buffer, and returns the view to write it through."""
         buffer = self.buffers[node] = Buffer(getattr(traced(node), "dtype", None), node=node)
         ref = self.ref(node, dtypes)
         buffer.elements = span(ref)
@@ -201,7 +209,11 @@ class Graph:
         return ref
 
     def results(self, node: Node, *names: str | None) -> dict[str, Ref]:
-        """Gives new buffers to those results of a node that are used. None stands for one that we cannot compute."""
+        """As `result`, for a node that returns a tuple. Only the elements that are used get buffers.
+
+        `names` are the library's fields for the elements, in order. The rule does not apply if an element is used that
+        has no name.
+        """
         require(all(user.target is operator.getitem for user in node.users), "its results are used as a tuple")
         users: dict[Any, Node] = {user.args[1]: user for user in node.users if user.users and traced(user) is not None}
         require(len(users) == sum(bool(user.users) for user in node.users), "its results are not plain tensors")
@@ -211,7 +223,7 @@ class Graph:
         return {str(names[i]): self.result(users[i], FLOATS) for i in sorted(users)}
 
     def constant(self, dtype: torch.dtype, shape: Sequence[Size], factory: Any, *arguments: Any) -> Ref:
-        """A tensor that depends on no data, such as torch.arange(n). It is made once unless a size is symbolic."""
+        """A tensor that depends on no data, such as torch.arange(n). On a CPU, one of static size is made only once."""
         key = factory, arguments, dtype
         if key not in self._constants:
             self._constants[key] = Buffer(dtype, product(shape), is_external=True, constant=(factory, arguments))
@@ -219,12 +231,13 @@ class Graph:
 
     def call(self, operation: str, reads: dict[str, Any], writes: dict[str, Ref], **options: Any) -> Call:
         call = Call(operation, {name: ref for name, ref in reads.items() if ref is not None}, writes, options)
-        self.steps.append(call)
+        self.ops.append(call)
         return call
 
     def evaluate(self, template: str, arguments: Sequence[Formula | Ref], out: Ref) -> Ref:
+        """Appends the op `out = template(arguments)`, in which the arguments are named x0, x1 and so on."""
         formula = Formula.apply(template, *arguments).substituted(lambda ref: Formula.of(ref.broadcast(out.shape)))
-        self.steps.append(evaluation(formula, out))
+        self.ops.append(evaluation(formula, out))
         return out
 
     def copy(self, source: Ref, out: Ref) -> Ref:
@@ -233,6 +246,6 @@ class Graph:
         return self.evaluate("x0 != 0" if out.dtype == torch.bool != source.dtype else "x0", [source], out)
 
     def reshape(self, ref: Ref, shape: Sequence[Size]) -> Ref:
-        """For reading. It copies if it must."""
+        """`ref` in another shape, for reading only: it is a copy if strides cannot express the reshape."""
         require(len(shape) <= MAX_RANK, f"it needs more than {MAX_RANK} axes")
         return ref.reshaped(shape) or dense(self.copy(ref, temporary(ref.dtype, ref.shape)).buffer, shape)

@@ -1,4 +1,4 @@
-"""Buffers, strided references to them, and the algebra that carries a reference through views."""
+"""The IR's memory: buffers, strided views of them (Ref), and the stride algebra that fusion uses to compose views."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,13 +12,13 @@ from .sizes import Size, product, quotient, size
 
 @dataclass(eq=False)
 class Buffer:
-    """A piece of memory. All that write it come before all that read it, unless it is an input that is mutated."""
+    """A storage. All its writers come before all its readers, unless it is an input that the graph mutates."""
 
     dtype: Any  # None for a value that only PyTorch handles, such as a tuple or a complex tensor.
     elements: Size = 0
-    node: Node | None = None  # The value of the graph that it holds.
+    node: Node | None = None  # The ATen node whose value it holds, if any.
     is_external: bool = False  # PyTorch allocates and fills it: an input, a constant or an operator's result.
-    is_pinned: bool = False  # PyTorch reads it, so it must be a tensor with the dtype and strides that were traced.
+    escapes: bool = False  # PyTorch reads it, so it must be a real tensor with the traced dtype and strides.
     is_overwritten: bool = False  # Some elements are written twice, so the order of its writers matters.
     constant: tuple[Callable[..., torch.Tensor], tuple[Any, ...]] | None = None  # A factory and its arguments.
 
@@ -55,7 +55,7 @@ class Ref(NamedTuple):
         return strided(self.buffer, shape, (0,) * (len(shape) - self.rank) + self.strides, self.offset)
 
     def reshaped(self, shape: Sequence[Size]) -> "Ref | None":
-        """None where no strides can express it."""
+        """As Tensor.view: the same elements in another shape, or None if strides cannot express that."""
         return rebase(self, dense(self.buffer, self.shape), dense(self.buffer, shape))
 
 
@@ -72,7 +72,7 @@ def temporary(dtype: torch.dtype, shape: Sequence[Size]) -> Ref:
 
 
 def span(ref: Ref) -> Size:
-    """The elements from its first to its last."""
+    """The number of elements of storage from the view's first element to its last, inclusive."""
     if 0 in ref.shape:
         return 0
     return size(1 + sum((n - 1) * stride for n, stride in zip(ref.shape, ref.strides, strict=True)))
@@ -84,7 +84,10 @@ def repeats(ref: Ref) -> bool:
 
 
 def memory_order(ref: Ref) -> tuple[list[int], Size] | None:
-    """The axes that move, innermost first, and the elements that they cover. None if they leave gaps or overlap."""
+    """For a permutation of a dense tensor at offset 0: its axes, innermost first, and its number of elements.
+
+    Axes of stride 0 are left out. None if the view has gaps, overlaps or an offset.
+    """
     axis_with_stride = {stride: axis for axis, stride in enumerate(ref.strides) if stride != 0}
     order: list[int] = []
     elements: Size = 1
@@ -97,9 +100,11 @@ def memory_order(ref: Ref) -> tuple[list[int], Size] | None:
 def rebase(ref: Ref, source: Ref, target: Ref) -> Ref | None:
     """Applies to `ref` whatever views turn `source` into `target`.
 
-    `source` and `target` are views of one buffer, and `ref` has the shape of `source`. So if a loop over `source`
-    reads `ref`, then a loop over `target` finds the matching elements in the result. None where no strides can express
-    that, as when two axes are merged of which `ref` broadcasts one.
+    `source` and `target` are views of one buffer, and `ref` has the shape of `source`. For example, let one op write
+    `source = f(ref)` element by element, and let another read `target`. Then `target = f(rebase(ref, source, target))`,
+    which is what fusing the two needs.
+
+    None if strides cannot express the result, as when `target` merges two axes of which `ref` broadcasts one.
     """
     if source == target:
         return ref
@@ -107,18 +112,20 @@ def rebase(ref: Ref, source: Ref, target: Ref) -> Ref | None:
     if source_order is None or repeats(source) or 0 in source.shape:
         return None
 
-    # The buffer's elements in memory order, as runs through which `ref` advances with one stride: [length, stride].
+    # Merge the axes of `source`, in memory order, into runs along which `ref` has a single stride. Each is [length,
+    # stride in `ref`].
     runs: list[list[Size]] = []
     for axis in source_order[0]:
         if runs and ref.strides[axis] == product(runs[-1]):
             runs[-1][0] = size(runs[-1][0] * source.shape[axis])
         else:
             runs.append([source.shape[axis], ref.strides[axis]])
-    if len(runs) <= 1:  # Any view will do, slices too.
-        step = runs[0][1] if runs else 0
-        scaled = [size(stride * step) for stride in target.strides]
-        return strided(ref.buffer, target.shape, scaled, size(ref.offset + target.offset * step))
+    if len(runs) <= 1:  # `ref` is linear in the buffer's offset, so any view carries over, slices included.
+        scale = runs[0][1] if runs else 0
+        scaled = [size(stride * scale) for stride in target.strides]
+        return strided(ref.buffer, target.shape, scaled, size(ref.offset + target.offset * scale))
 
+    # Otherwise `target` must cover the whole buffer, and each of its axes must lie within one run.
     target_order = memory_order(target)
     if target_order is None or target_order[1] != source_order[1]:
         return None

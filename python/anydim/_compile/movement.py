@@ -24,6 +24,7 @@ def _merged(shape: Sequence[Size], first: int, count: int) -> list[Size]:
 
 
 def _for_writing(out: Ref, shape: Sequence[Size]) -> Ref:
+    """`out` in another shape. Unlike `Graph.reshape`, it cannot fall back on a copy."""
     reshaped = out.reshaped(shape)
     if reshaped is None or len(shape) > MAX_RANK:
         raise Unsupported("its result has axes that cannot be merged")
@@ -35,7 +36,7 @@ def _concatenate(graph: Graph, node: Node, parts: list[Node], dim: int = 0) -> N
     out = graph.result(node)
     axis, start = _axis(dim, out), 0
     for part in map(graph.ref, parts):
-        if 0 in part.shape:  # It may then have any rank.
+        if 0 in part.shape:  # torch.cat accepts an empty part of another rank.
             continue
         if node.target == aten.stack.default:
             part = graph.reshape(part, [*part.shape[:axis], 1, *part.shape[axis:]])
@@ -48,19 +49,23 @@ def _repeat(graph: Graph, node: Node, x: Node, counts: list[Any]) -> None:
     source, out = graph.ref(x), graph.result(node)
     shape = (1,) * (out.rank - source.rank) + source.shape
     pairs = [(graph.size(count), n) for count, n in zip(counts, shape, strict=True)]
-    # Each axis splits into the repeat and the position within it. Axes of size 1 are left out, to keep the rank low.
+    # A repeat is a broadcast copy: split each axis into (repeat, position within it), where the source has size 1 along
+    # the first. Axes of size 1 are left out, to keep the rank low.
     split = [(1 if is_repeat else n, n) for pair in pairs for is_repeat, n in zip((1, 0), pair, strict=True) if n != 1]
     graph.copy(graph.reshape(source, [n for n, _ in split]), _for_writing(out, [n for _, n in split]))
 
 
 def _part(graph: Graph, node: Node, out: Ref, view: Any, *arguments: Any) -> Ref:
-    """A view of the node's result, which is then overwritten. PyTorch works out the bounds, on the fake tensor."""
+    """The slice or selection of `out` that the caller is about to overwrite.
+
+    `view` is applied to the node's fake tensor, so that PyTorch resolves negative and clamped bounds.
+    """
     require(
         all(graph.is_size(each) for each in arguments if each is not None), "it has a bound that depends on the data"
     )
     with traced(node).fake_mode, torch._dispatch.python.enable_python_dispatcher():
         part = view(traced(node), *map_arg(arguments, traced))
-    if reason := graph.objection(part):
+    if reason := graph.why_unsupported(part):
         raise Unsupported(reason)
     out.buffer.is_overwritten = True
     return graph.view_of(out.buffer, part)
@@ -113,14 +118,17 @@ def _gather(graph: Graph, node: Node, x: Node, dim: int, index: Node, sparse_gra
     table, positions, out = graph.ref(x), graph.ref(index, _INDICES), graph.result(node)
     require(table.rank == positions.rank, "it indexes a tensor with no axes")
     axis = _axis(dim, table)
-    for other in range(table.rank):  # The index may be the smaller on the other axes.
+    for other in range(table.rank):  # torch.gather lets the index be shorter than x on the other axes.
         if other != axis:
             table = table.narrowed(other, 0, out.shape[other])
     graph.call("gather", {"x": table, "index": positions}, {"out": out}, axis=axis)
 
 
 def _flat_index(graph: Graph, table: Ref, indices: list[Node | None]) -> tuple[int, int, Ref]:
-    """Turns the tensors in `x[:, i, j]` into one index of the axes that they cover: the first, their count, and it."""
+    """Combines the index tensors of `x[:, i, j]` into one linear index over the axes that they cover.
+
+    Returns the first of those axes, their number, and the index.
+    """
     axes = [axis for axis, index in enumerate(indices) if index is not None]
     require(axes == list(range(axes[0], axes[0] + len(axes))), "its indices are not next to each other")
     refs = [graph.ref(indices[axis], _INDICES) for axis in axes]

@@ -9,10 +9,10 @@ from torch.fx import GraphModule, Node
 
 from .._torch import norm_operators
 from .graph import FLOATS, Graph, aten, lowers, packet, require, traced
+from .ir import PRODUCT, Formula
 from .layout import Ref, temporary
 from .pointwise import operand
 from .sizes import Size, product
-from .steps import PRODUCT, Formula
 
 
 @lowers(aten.mm.default, aten.bmm.default)
@@ -29,7 +29,7 @@ def _gemm_with_bias(graph: Graph, node: Node, bias: Node, a: Node, b: Node, beta
     left, right, out = graph.ref(a, FLOATS), graph.ref(b, FLOATS), graph.result(node, FLOATS)
     require(left.dtype == right.dtype, "its two sides differ in dtype")
     call = graph.call("gemm", {"a": left, "b": right}, {"d": out}, alpha=float(alpha))
-    if beta != 0:  # PyTorch does not read the bias otherwise, even if it holds NaN.
+    if beta != 0:  # With beta 0, PyTorch ignores the bias, even if it holds NaN.
         addend, factor = graph.ref(bias).broadcast(out.shape), operand(graph, beta, torch.float32)
         call.formula = Formula.apply("x0 + x1" if beta == 1 else "x0 + x1 * x2", Formula.of(PRODUCT), addend, factor)
 
@@ -76,7 +76,10 @@ def _norm_backward(
 
 
 def use_own_layer_norm_gradient(joint: GraphModule) -> None:
-    """Before a graph is cut into forward and backward. Ours computes the mean and variance again, and saves neither."""
+    """Replaces ATen's layer norm backward by anydim's in the joint graph, before that is partitioned.
+
+    anydim's recomputes the mean and variance, so the forward graph need not produce and save them.
+    """
     for node in joint.graph.find_nodes(op="call_function", target=aten.native_layer_norm_backward.default):
         grad, x, shape, mean, rstd, weight, bias, wanted = node.args
         forward: Any = mean.args[0] if mean.target is operator.getitem else None
@@ -92,14 +95,14 @@ def use_own_layer_norm_gradient(joint: GraphModule) -> None:
 
 
 def _sum(graph: Graph, x: Ref, axes: Sequence[int]) -> Ref:
-    """In f32, with the summed axes kept."""
+    """Sums `x` over `axes` into an f32 temporary, with keepdim. The library sums one axis per call."""
     kept: list[Size] = [1 if axis in axes else n for axis, n in enumerate(x.shape)]
     for last in sorted(axes, reverse=True):
         first = last
         if x.shape[last] == 1:
             continue
         merged = x
-        while first - 1 in axes:  # Neighbours are summed at once where one stride walks them all.
+        while first - 1 in axes:  # Adjacent axes that merge into one take a single call.
             wider = x.reshaped([*x.shape[: first - 1], product(x.shape[first - 1 : last + 1]), *x.shape[last + 1 :]])
             if wider is None:
                 break
@@ -137,7 +140,7 @@ def _softmax(graph: Graph, node: Node, x: Node, dim: int, *_: Any, **__: Any) ->
     graph.call("softmax", {"x": source}, {"out": weights}, axis=axis)
     if node.target == aten._safe_softmax.default:
         graph.copy(weights, out)
-    else:  # For a row that is all -inf the library gives zeros, and PyTorch NaN.
+    else:  # A row of -inf gives NaN in PyTorch and zeros in the library, so put the NaN back (inf - inf).
         graph.evaluate("where(x1 == 0, inf - inf, x0)", [weights, _sum(graph, weights, [axis])], out)
 
 

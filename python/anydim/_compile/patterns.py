@@ -22,7 +22,11 @@ _COMMUTATIVE = (aten.add, aten.mul)
 
 
 def matches(pattern: Any, value: Any, bound: Bindings) -> Iterator[Bindings]:
-    """A tuple is an operator and its arguments, a string is a variable, and anything else stands for itself."""
+    """Yields each extension of the bindings `bound` under which `value` matches `pattern`.
+
+    A tuple is an operator and the patterns of its arguments, a list matches element by element, a string is a variable,
+    and a number matches itself. add and mul are tried in both orders.
+    """
     if isinstance(pattern, str):
         if pattern not in bound or bound[pattern] == value:
             yield {**bound, pattern: value}
@@ -94,6 +98,7 @@ _ROPES = [(aten.add, (aten.mul, "x", "cos"), (aten.mul, each, "sin")) for each i
 
 
 def _pair_members(x: Ref, is_interleaved: bool) -> tuple[Ref, Ref]:
+    """The views of `x` that hold the first and the second element of each of RoPE's pairs."""
     half, last = quotient(x.shape[-1], 2), x.rank - 1
     require(isinstance(half, int), "its width is odd or symbolic")
     first, second = x.narrowed(last, 0, half), x.narrowed(last, 1 if is_interleaved else half, half)

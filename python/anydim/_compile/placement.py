@@ -1,4 +1,4 @@
-"""Cuts the steps into stretches, each of which is one native call, and gives each stretch's temporaries a place."""
+"""Cuts the ops into segments at PyTorch fallbacks, and plans the memory of each segment's temporaries."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from torch.utils._sympy.functions import FloorDiv, Max
 
 from .graph import Graph, mutates
+from .ir import Call, Fallback, Group
 from .layout import Buffer
 from .sizes import Size, Symbols, quotient, size
-from .steps import Call, Fallback, Group
 
 _ALIGNMENT_BYTES = 64  # A cache line.
 
@@ -19,45 +19,50 @@ class Arena:
 
     offsets: dict[Buffer, Size]  # In bytes.
     size_bytes: Size
-    host: Buffer | None = None  # A result of the stretch that is written after all of these are dead.
+    # A result of the segment, first written after these buffers are dead, whose memory the arena borrows.
+    donor: Buffer | None = None
 
 
 @dataclass(eq=False)
-class Stretch:
+class Segment:
+    """Consecutive calls of the library that run as one native list, and the memory of their temporaries."""
+
     calls: list[Call | Group] = field(default_factory=list)
     arenas: list[Arena] = field(default_factory=list)
 
 
-def _cut(graph: Graph) -> Iterator[Stretch | Fallback]:
-    """An operator of PyTorch's that needs nothing from the open stretch runs before it, and so does not end it."""
-    stretch = Stretch()
+def _cut(graph: Graph) -> Iterator[Segment | Fallback]:
+    """Yields the stages in order. A fallback that is independent of the open segment is hoisted above it."""
+    segment = Segment()
     written: set[Buffer] = set()
     has_mutated = False
-    for step in graph.steps:
-        if not isinstance(step, Fallback):
-            stretch.calls.append(step)
-            written.update(step.outputs)
-            has_mutated |= any(buffer.is_external for buffer in step.outputs)
+    for op in graph.ops:
+        if not isinstance(op, Fallback):
+            segment.calls.append(op)
+            written.update(op.outputs)
+            has_mutated |= any(buffer.is_external for buffer in op.outputs)
             continue
-        if stretch.calls and (has_mutated or mutates(step.node) or not written.isdisjoint(step.inputs)):
-            yield stretch
-            stretch, written, has_mutated = Stretch(), set(), False
-        yield step
-    if stretch.calls:
-        yield stretch
+        if segment.calls and (has_mutated or mutates(op.node) or not written.isdisjoint(op.inputs)):
+            yield segment
+            segment, written, has_mutated = Segment(), set(), False
+        yield op
+    if segment.calls:
+        yield segment
 
 
 def _bytes(buffer: Buffer) -> Size:
+    """The buffer's size, rounded up to the alignment."""
     exact = size(buffer.elements * buffer.dtype.itemsize)
     if quotient(exact, _ALIGNMENT_BYTES) is not None:
         return exact
     return size(FloorDiv(exact + _ALIGNMENT_BYTES - 1, _ALIGNMENT_BYTES) * _ALIGNMENT_BYTES)
 
 
-def _share(lifetimes: dict[Buffer, range], symbols: Symbols, host: Buffer | None = None) -> Arena:
-    """Largest first, each buffer joins the first bin in which nothing is alive at the same time.
+def _share(lifetimes: dict[Buffer, range], symbols: Symbols, donor: Buffer | None = None) -> Arena:
+    """Packs buffers into an arena. Largest first, each joins the first bin with whose members its lifetime is disjoint.
 
-    The sizes that were traced set only the order. A bin is as large as its largest member, whichever that is at a call.
+    Symbolic sizes are sorted by their traced values, but the offsets hold for any values: a bin's size is the symbolic
+    maximum of its members'.
     """
     bins: list[list[Buffer]] = []
     busy: list[set[int]] = []
@@ -68,42 +73,47 @@ def _share(lifetimes: dict[Buffer, range], symbols: Symbols, host: Buffer | None
             busy.append(set())
         bins[free].append(buffer)
         busy[free].update(lifetimes[buffer])
-    arena = Arena({}, 0, host)
+    arena = Arena({}, 0, donor)
     for members in bins:
         arena.offsets |= dict.fromkeys(members, arena.size_bytes)
         arena.size_bytes = size(arena.size_bytes + Max(*set(map(_bytes, members))))
     return arena
 
 
-def _place(stretch: Stretch, outliving: set[Buffer], symbols: Symbols) -> None:
+def _place(segment: Segment, outliving: set[Buffer], symbols: Symbols) -> None:
+    """Fills `segment.arenas`. Buffers in `outliving` are needed outside the segment, and get their own tensors."""
     lifetimes: dict[Buffer, range] = {}
-    for time, call in enumerate(stretch.calls):
+    for time, call in enumerate(segment.calls):
         for buffer in (*call.inputs, *call.outputs):
             lifetimes[buffer] = range(lifetimes[buffer].start if buffer in lifetimes else time, time + 1)
-    written = dict.fromkeys(buffer for call in stretch.calls for buffer in call.outputs if not buffer.is_external)
+    written = dict.fromkeys(buffer for call in segment.calls for buffer in call.outputs if not buffer.is_external)
     temporaries = {buffer: lifetimes[buffer] for buffer in written if buffer not in outliving}
 
-    # A language model's logits dwarf its activations, and are written last. Until then they can hold the others.
-    host = max((b for b in written if b in outliving), key=lambda each: symbols.example(_bytes(each)), default=None)
-    if host:
-        early = {buffer: times for buffer, times in temporaries.items() if times.stop <= lifetimes[host].start}
-        guests = _share(early, symbols, host)
-        if early and symbols.example(guests.size_bytes) <= symbols.example(size(host.elements * host.dtype.itemsize)):
-            stretch.arenas.append(guests)
+    # The largest result lends its memory to the temporaries that die before it is written. A language model's logits,
+    # which come last, are usually large enough for all its activations.
+    donor = max((b for b in written if b in outliving), key=lambda each: symbols.example(_bytes(each)), default=None)
+    if donor:
+        early = {buffer: times for buffer, times in temporaries.items() if times.stop <= lifetimes[donor].start}
+        early_arena = _share(early, symbols, donor)
+        if early and symbols.example(early_arena.size_bytes) <= symbols.example(
+            size(donor.elements * donor.dtype.itemsize)
+        ):
+            segment.arenas.append(early_arena)
             temporaries = {buffer: times for buffer, times in temporaries.items() if buffer not in early}
     if temporaries:
-        stretch.arenas.append(_share(temporaries, symbols))
+        segment.arenas.append(_share(temporaries, symbols))
 
 
-def schedule(graph: Graph) -> list[Stretch | Fallback]:
+def schedule(graph: Graph) -> list[Segment | Fallback]:
+    """The graph as a sequence of segments, with their memory planned, and of fallbacks."""
     stages = list(_cut(graph))
-    stretches = [stage for stage in stages if isinstance(stage, Stretch)]
-    home: dict[Buffer, Stretch] = {}
+    segments = [stage for stage in stages if isinstance(stage, Segment)]
+    home: dict[Buffer, Segment] = {}
     outliving = set()
-    for stretch in stretches:
-        for buffer in (buffer for call in stretch.calls for buffer in (*call.inputs, *call.outputs)):
-            if buffer.is_pinned or home.setdefault(buffer, stretch) is not stretch:
+    for segment in segments:
+        for buffer in (buffer for call in segment.calls for buffer in (*call.inputs, *call.outputs)):
+            if buffer.escapes or home.setdefault(buffer, segment) is not segment:
                 outliving.add(buffer)
-    for stretch in stretches:
-        _place(stretch, outliving, graph.symbols)
+    for segment in segments:
+        _place(segment, outliving, graph.symbols)
     return stages

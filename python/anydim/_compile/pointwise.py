@@ -7,8 +7,8 @@ import torch
 from torch.fx import Node
 
 from .graph import FLOATS, Graph, Unsupported, aten, lowers, packet, require, traced
+from .ir import Formula, is_exact
 from .layout import Ref
-from .steps import Formula, is_exact
 
 _LARGEST_LITERAL = 2**24 - 1  # A number in an expression is an f32, which holds every integer up to this.
 
@@ -45,7 +45,7 @@ _LOGIC = {
 
 _POWERS = {1: "x0", 2: "x0 * x0", 3: "x0 * x0 * x0", 0.5: "sqrt(x0)", -0.5: "rsqrt(x0)", -1: "1 / x0"}
 
-# The normal distribution's function plus x times its density, whose peak is 1 / sqrt(2 pi).
+# The derivative of GELU: the normal CDF plus x times the normal density, where 0.39894228 is 1 / sqrt(2 pi).
 _GELU_SLOPE = "0.5 * (1 + erf(x1 * 0.70710678)) + x1 * 0.39894228 * exp(-0.5 * x1 * x1)"
 _TANH = "tanh(0.79788456 * (x1 + 0.044715 * x1 * x1 * x1))"
 _GELU_TANH_SLOPE = f"0.5 * (1 + {_TANH}) + 0.5 * x1 * (1 - {_TANH} * {_TANH}) * 0.79788456 * (1 + 0.134145 * x1 * x1)"
@@ -57,7 +57,7 @@ def _rounded(number: float, dtype: torch.dtype) -> float:
 
 
 def operand(graph: Graph, argument: Any, dtype: torch.dtype) -> Formula | Ref:
-    """A tensor, or a number as it would be in `dtype`."""
+    """An argument as an operand of a formula: a tensor's Ref, or a scalar converted to `dtype`."""
     if isinstance(traced(argument), torch.Tensor):
         return graph.ref(argument)
     if isinstance(argument, Node):
@@ -76,7 +76,7 @@ def operand(graph: Graph, argument: Any, dtype: torch.dtype) -> Formula | Ref:
 
 
 def _compute(graph: Graph, node: Node, template: str, *arguments: Any) -> None:
-    """As in PyTorch, arithmetic on 16-bit floats takes its numbers in f32."""
+    """Lowers an arithmetic operator. As in PyTorch, its scalars are f32 even if its tensors have 16 bits."""
     out = graph.result(node)
     require(out.dtype != torch.bool, "it does arithmetic on bools")
     dtype = torch.float32 if out.dtype.is_floating_point else out.dtype
@@ -84,7 +84,7 @@ def _compute(graph: Graph, node: Node, template: str, *arguments: Any) -> None:
 
 
 def _choose(graph: Graph, node: Node, template: str, *arguments: Any) -> None:
-    """For an operator whose result is one of its arguments, which are therefore rounded to its dtype."""
+    """Lowers an operator that selects among its arguments, such as clamp. Scalars are rounded to the result's dtype."""
     out = graph.result(node)
     operands = [operand(graph, each, out.dtype) for each in arguments]
     has_floats = any(isinstance(each, Ref) and each.dtype.is_floating_point for each in operands)
@@ -162,7 +162,7 @@ def _masked_fill(graph: Graph, node: Node, x: Node, mask: Node, value: Any) -> N
 
 @lowers(*_COMPARISONS)
 def _compare(graph: Graph, node: Node, a: Node, b: Any) -> None:
-    """PyTorch rounds both sides to one dtype first, and that can decide the answer."""
+    """PyTorch promotes both sides to one dtype first. That rounding can decide the answer, so it is mirrored."""
     require(
         isinstance(traced(b), (torch.Tensor, torch.SymInt, int, float)),
         "it has a number that is known only at run time",
@@ -196,7 +196,7 @@ def _copy(graph: Graph, node: Node, like: Node, source: Node, non_blocking: bool
 
 @lowers(aten.copy_.default)
 def _copy_into(graph: Graph, node: Node, target: Node, source: Node, non_blocking: bool = False) -> None:
-    """This is how a graph mutates an input."""
+    """A functionalized graph writes a mutated input back with copy_."""
     source_ref, out = graph.ref(source), graph.ref(target)
     require(out.buffer.node in graph.inputs, "it writes to a tensor that is no input")
     require(not source_ref.buffer.is_external, "its source may overlap its target")
@@ -204,7 +204,7 @@ def _copy_into(graph: Graph, node: Node, target: Node, source: Node, non_blockin
     graph.buffers[node] = out.buffer
 
 
-# The value of each fill, or the position of the argument that holds it.
+# For each operator that fills a tensor: (the value, None), or (None, the index of the argument that holds it).
 _FILLS = {
     **dict.fromkeys([aten.zeros, aten.zeros_like, aten.new_zeros, aten.zero], (0, None)),
     **dict.fromkeys([aten.ones, aten.ones_like, aten.new_ones], (1, None)),

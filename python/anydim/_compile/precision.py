@@ -1,19 +1,20 @@
-"""Decides which 16-bit values stay f32.
+"""Decides which 16-bit intermediates are kept in f32.
 
-Arithmetic inside a kernel is f32, so fusion skips roundings to 16 bits. It does so only on the way to another 16-bit
-result: `x.bfloat16().float()` still rounds.
+Arithmetic inside a kernel is f32, so fusion skips roundings to 16 bits. It does so only when the reader's result has
+that same 16-bit dtype: `x.bfloat16().float()` still rounds.
 """
 
 import torch
 
 from .graph import Graph
+from .ir import Call, Op
 from .layout import Buffer
-from .steps import Call, Step
 from .uses import Uses, calls
 
 HALVES = (torch.float16, torch.bfloat16)
 
-# The tensors that may be f32, f16 or bf16 whatever the others are. So may every operand of a formula.
+# For each operation, the fields that may be f32, f16 or bf16 whatever dtype the others have. Any operand of a formula
+# may too.
 ANY_FLOAT = {
     "attention": {"q", "out"},
     "gather": {"x", "out"},
@@ -30,13 +31,13 @@ def may_skip_rounding(buffer: Buffer, reader: Call) -> bool:
 
 
 def widen_activations(graph: Graph) -> None:
-    """On a CPU, 16-bit values between kernels stay f32. They are in the cache, where converting them is the cost."""
+    """On a CPU, keeps 16-bit intermediates in f32. They stay in cache, so converting costs more than their size."""
     if graph.device.type != "cpu":
         return
     _separate_residuals(graph)
     narrow: set[Buffer] = set()
     buffers: set[Buffer] = set()
-    for call in calls(graph.steps):
+    for call in calls(graph.ops):
         free = ANY_FLOAT.get(call.operation, set())
         if call.operation in ("gemm", "attention"):
             free = free | {"a"} if _has_few_rows(call) else free - {"q"}
@@ -45,42 +46,42 @@ def widen_activations(graph: Graph) -> None:
         buffers.update(call.outputs)
         narrow.update(ref.buffer for name, ref in (call.reads | call.writes).items() if name not in free)
         narrow.update(buffer for buffer in call.inputs if not may_skip_rounding(buffer, call))
-    wide = {b for b in buffers - narrow if b.dtype in HALVES and not b.is_pinned and not b.is_external}
-    tables = {call.reads[name].buffer for call in calls(graph.steps, "rope") for name in ("cos", "sin")}
+    wide = {b for b in buffers - narrow if b.dtype in HALVES and not b.escapes and not b.is_external}
+    tables = {call.reads[name].buffer for call in calls(graph.ops, "rope") for name in ("cos", "sin")}
     for buffer in wide if tables <= wide else wide - tables:
         buffer.dtype = torch.float32
 
 
 def _has_few_rows(call: Call) -> bool:
-    """Such a GEMM or attention is limited by memory. A larger one keeps 16-bit inputs, for the CPU's matrix unit."""
+    """Whether a GEMM or attention is memory-bound. Others keep 16-bit inputs, which the CPU's matrix unit needs."""
     rows = call.out.shape[-2]
     return isinstance(rows, int) and rows <= 4
 
 
 def _separate_residuals(graph: Graph) -> None:
-    """In BERT a norm's result feeds a GEMM, which needs 16 bits, and is also the residual, whose roundings add up.
+    """Duplicates a norm whose 16-bit result is both the input of a GEMM and a residual, as in BERT.
 
-    The norm runs a second time for the residual, which can then be widened. That halves the error of the arithmetic.
+    The GEMM needs 16 bits, but the residual's rounding errors add up over the layers. With a second copy of the norm,
+    the residual can be widened to f32, which halves the error.
     """
-    uses = Uses(graph.steps)
-    steps: list[Step] = []
-    for step in graph.steps:
-        steps.append(step)
-        if not isinstance(step, Call) or step.operation not in ("layer_norm", "rms_norm"):
+    uses = Uses(graph.ops)
+    ops: list[Op] = []
+    for op in graph.ops:
+        ops.append(op)
+        if not isinstance(op, Call) or op.operation not in ("layer_norm", "rms_norm"):
             continue
-        buffer = step.out.buffer
-        if buffer.dtype not in HALVES or buffer.is_pinned or buffer.is_external or len(uses.writers[buffer]) > 1:
+        buffer = op.out.buffer
+        if buffer.dtype not in HALVES or buffer.escapes or buffer.is_external or len(uses.writers[buffer]) > 1:
             continue
         readers = calls([*uses.readers[buffer]])
         gemms = [reader for reader in readers if reader.operation == "gemm" and not _has_few_rows(reader)]
         adders = [reader for reader in readers if any(ref.buffer is buffer for ref in reader.operands)]
         if adders and any(gemm.reads["a"].buffer is buffer for gemm in gemms):
             second = Buffer(buffer.dtype, buffer.elements)
-            steps.append(
-                Call(step.operation, dict(step.reads), {"out": step.out._replace(buffer=second)}, step.options)
-            )
+            ops.append(Call(op.operation, dict(op.reads), {"out": op.out._replace(buffer=second)}, op.options))
             for adder in adders:
+                # Only the formula's operands move to the copy. A GEMM's `a` keeps the 16-bit buffer.
                 fields = adder.reads
                 adder.replace(buffer, lambda ref: ref._replace(buffer=second))  # noqa: B023
                 adder.reads = fields
-    graph.steps = steps
+    graph.ops = ops

@@ -1,7 +1,7 @@
-"""Writes the function that runs a fused graph.
+"""Generates the Python function that runs a scheduled graph.
 
-It is an FX graph again, whose nodes allocate tensors, run native lists, and call the operators that stay in PyTorch.
-FX turns that into Python that frees each tensor after its last use.
+It is built as a new FX graph, whose nodes allocate tensors, run native lists, and call the operators that stay in
+PyTorch. FX turns that into Python source that frees each tensor after its last use.
 """
 
 import operator
@@ -13,12 +13,12 @@ from torch import Tensor, fx
 from torch.fx import Node
 
 from .graph import Graph, traced
+from .ir import Fallback
 from .layout import Buffer
 from .lists import NativeList, Values
-from .placement import Arena, Stretch
+from .placement import Arena, Segment
 from .runtime import as_traced, borrow
 from .sizes import Size, size
-from .steps import Fallback
 from .weights import PackedWeights
 
 
@@ -39,7 +39,7 @@ class _Writer:
             self.code.call_method(method[0], (self.nodes[node], *method[1:])) if method else self.nodes[node]
             for node, method in graph.symbols.sources.values()
         ]
-        # Which sizes the graph needs is known only at the end, when `finish` sets this attribute.
+        # A placeholder: `finish` sets the real function, once it is known which size expressions are needed.
         self.root.evaluate_sizes = torch.nn.Module()
         self.sizes = self.invoke(self.code.create_node("get_attr", "evaluate_sizes"), *symbols) if symbols else ()
         self.size_nodes: dict[Size, Node] = {}
@@ -54,7 +54,7 @@ class _Writer:
         return self.code.call_method("__call__", (function, *arguments))
 
     def number(self, value: Any) -> Any:
-        """A size, or a tuple of them, as an argument."""
+        """A size, or a tuple of sizes, as an FX argument: a constant, or the node that reads its value at run time."""
         if isinstance(value, (tuple, torch.Size)):
             return tuple(map(self.number, value))
         value = value if isinstance(value, float) else size(value)
@@ -69,7 +69,7 @@ class _Writer:
         return self.code.call_function(factory, self.number(arguments), {"dtype": dtype, "device": self.graph.device})
 
     def value(self, node: Node) -> Any:
-        """The node's value as PyTorch would have it. A view is taken only here, when PyTorch needs it."""
+        """The FX argument for an ATen node's value. Views become real tensors only here, when PyTorch needs them."""
         if node in self.nodes:
             return self.nodes[node]
         if self.graph.is_size(node):
@@ -86,13 +86,13 @@ class _Writer:
         return value
 
     def tensor(self, buffer: Buffer) -> Node:
-        """A tensor whose first element is the buffer's."""
+        """The node of the tensor that holds a buffer. It is allocated when it is first asked for."""
         if buffer not in self.tensors:
             if buffer.constant:
                 self.tensors[buffer] = self.constant(buffer.dtype, *buffer.constant)
             elif buffer.is_external and buffer.node:
                 self.tensors[buffer] = self.value(buffer.node)
-            elif buffer.is_pinned:
+            elif buffer.escapes:
                 example = traced(buffer.node)
                 self.tensors[buffer] = self.allocate(torch.empty_strided, buffer.dtype, example.shape, example.stride())
             else:
@@ -107,29 +107,32 @@ class _Writer:
             return self.attribute(factory(*arguments, dtype=dtype, device="cpu"))
 
     def arena(self, arena: Arena) -> Node:
-        if arena.host:
-            return self.code.call_function(borrow, (self.tensor(arena.host), self.number(arena.size_bytes)))
+        if arena.donor:
+            return self.code.call_function(borrow, (self.tensor(arena.donor), self.number(arena.size_bytes)))
         return self.allocate(torch.empty, torch.uint8, arena.size_bytes)
 
-    def run_natively(self, stretch: Stretch) -> None:
-        native = NativeList(self.graph.device, stretch, self.values, self.packable)
+    def run_natively(self, segment: Segment) -> None:
+        native = NativeList(self.graph.device, segment, self.values, self.packable)
         self.lists.append(native)
-        slots: Any = [self.arena(slot) if isinstance(slot, Arena) else self.tensor(slot) for slot in native.slots]
+        buffers: Any = [
+            self.arena(each) if isinstance(each, Arena) else self.tensor(each) for each in native.buffer_indices
+        ]
         if native.packed:
             weights = self.attribute(PackedWeights([matrix for _, matrix in native.packed]).current)
             parameters = [self.tensor(buffer) for buffer, _ in native.packed]
-            slots = self.code.call_function(_with_packed, (slots, weights, *parameters))
-        self.invoke(self.attribute(native.run), slots, self.sizes)
+            buffers = self.code.call_function(_with_packed, (buffers, weights, *parameters))
+        self.invoke(self.attribute(native.run), buffers, self.sizes)
 
     def ensure_layout(self, node: Node) -> None:
+        """Makes the generated code copy a tensor from PyTorch whose strides or dtype are not the traced ones."""
         if node in self.graph.buffers and self.graph.buffers[node].dtype is not None:
             example = traced(node)
             layout = self.number((example.shape, example.stride()))
             self.nodes[node] = self.code.call_function(as_traced, (self.nodes[node], *layout, example.dtype))
 
-    def run_in_pytorch(self, step: Fallback) -> None:
-        self.nodes[step.node] = self.code.node_copy(step.node, self.value)
-        self.ensure_layout(step.node)
+    def run_in_pytorch(self, op: Fallback) -> None:
+        self.nodes[op.node] = self.code.node_copy(op.node, self.value)
+        self.ensure_layout(op.node)
 
     def finish(self) -> Callable[[list[Any]], Any]:
         self.code.output(fx.map_arg(self.graph.module.graph.output_node().args[0], self.value))
@@ -140,14 +143,18 @@ class _Writer:
 
 
 def write(
-    graph: Graph, stages: Sequence[Stretch | Fallback], packable: set[Buffer], inputs_are_guarded: bool
+    graph: Graph, stages: Sequence[Segment | Fallback], packable: set[Buffer], inputs_are_guarded: bool
 ) -> tuple[Callable[[list[Any]], Any], list[NativeList], Values]:
-    """The function takes a list of the inputs, and empties it, so that an input can be freed before the end."""
+    """Returns the generated function, its native lists and the size expressions that they use.
+
+    The function takes a list of the inputs and empties it, so that an input can be freed after its last use.
+    `inputs_are_guarded` says that Dynamo's guards have already checked the inputs' strides.
+    """
     writer = _Writer(graph, packable)
     for node in () if inputs_are_guarded else graph.inputs:
         writer.ensure_layout(node)
     for stage in stages:
-        if isinstance(stage, Stretch):
+        if isinstance(stage, Segment):
             writer.run_natively(stage)
         else:
             writer.run_in_pytorch(stage)

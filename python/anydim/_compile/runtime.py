@@ -1,4 +1,4 @@
-"""What a compiled function calls when a tensor is not as it was traced."""
+"""Run-time helpers of the generated code, for tensors whose layout, size or alignment is not what tracing assumed."""
 
 import threading
 
@@ -9,16 +9,16 @@ _moving_parameter = threading.Lock()
 
 
 def copy_elements(target: Tensor, source: Tensor) -> Tensor:
-    """Unlike `copy_`, it takes a target that is broadcast."""
+    """As `target.copy_(source)`, but the target may have strides of 0."""
     once = tuple(slice(1 if stride == 0 else None) for stride in target.stride())
     target[once] = source[once]
     return target
 
 
 def as_traced(tensor: Tensor, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-    """The lists read a tensor by the strides that tracing predicted.
+    """Returns `tensor`, or a copy of it, with the traced strides and dtype, which the native lists assume.
 
-    A few of PyTorch's kernels choose others, and so may a hook on the tensors that are saved for a backward pass.
+    A few of PyTorch's kernels return other strides than their meta functions predict, and so may a saved-tensor hook.
     """
     if tensor.stride() == strides and tensor.shape == shape and tensor.dtype == dtype:
         return tensor
@@ -30,9 +30,9 @@ def as_traced(tensor: Tensor, shape: tuple[int, ...], strides: tuple[int, ...], 
     return copy_elements(tensor.new_empty_strided(shape, strides, dtype=dtype), tensor)
 
 
-def borrow(host: Tensor, size_bytes: int) -> Tensor:
-    """The host has room at the sizes that were traced, and may not at others."""
-    return host if host.nbytes >= size_bytes else host.new_empty(size_bytes, dtype=torch.uint8)
+def borrow(donor: Tensor, size_bytes: int) -> Tensor:
+    """Memory for an arena: its donor, or a new tensor if the donor is too small at this call's sizes."""
+    return donor if donor.nbytes >= size_bytes else donor.new_empty(size_bytes, dtype=torch.uint8)
 
 
 def is_misaligned(buffer: object) -> bool:
@@ -40,9 +40,10 @@ def is_misaligned(buffer: object) -> bool:
 
 
 def aligned(tensor: Tensor) -> Tensor:
-    """The library needs aligned elements, but a checkpoint such as GPT-2's is mapped from its file at an odd address.
+    """Returns `tensor` at an address that is a multiple of its element size, as the library requires.
 
-    A parameter moves for good, as in Module.to. Any other tensor is copied.
+    A memory-mapped checkpoint, such as GPT-2's, can put weights at odd addresses. A parameter's data is moved for good,
+    as by Module.to. Any other tensor is copied.
     """
     with _moving_parameter, torch.inference_mode(tensor.is_inference()), torch.no_grad():
         if not is_misaligned(tensor):

@@ -22,9 +22,10 @@ def _expanded(expression: sympy.Expr) -> Size:
 
 
 def size(value: Any) -> Size:
-    """From an int, a SymInt or a SymPy expression."""
+    """Converts an int, a SymInt or a SymPy expression to a Size."""
     if isinstance(value, torch.SymInt):
-        # A size such as n // 2 keeps its expression when a guard says that it is 1, and so broadcasts.
+        # A SymInt such as n // 2 stays symbolic even when a guard fixes it at 0 or 1. Make it a constant, so that a
+        # size of 1 is seen to broadcast.
         is_fixed = value.node.hint in (0, 1) and statically_known_true(value == value.node.hint)
         value = value.node.hint if is_fixed else value.node.expr
     return value if isinstance(value, int) else _expanded(value)
@@ -53,7 +54,8 @@ class Symbols:
     """The symbols that a graph's inputs define, and where to read each at run time."""
 
     def __init__(self, inputs: Sequence[Node]) -> None:
-        # Each is the input itself, or a method of it with that method's arguments, such as ("size", 2).
+        # For each symbol: the input that defines it, and the method to call on that input, such as ("size", 2). The
+        # method is () if the input is the SymInt itself.
         self.sources: dict[sympy.Symbol, tuple[Node, tuple[Any, ...]]] = {}
         self._examples: dict[sympy.Symbol, sympy.Integer] = {}
         for node in inputs:
@@ -72,12 +74,12 @@ class Symbols:
                 self.sources[symbol] = node, method
                 self._examples[symbol] = sympy.Integer(value.node.hint)
 
-    def define_all(self, sizes: Iterable[Size]) -> bool:
-        """False for a size that depends on the data, as that of `nonzero` does."""
+    def can_evaluate(self, sizes: Iterable[Size]) -> bool:
+        """Whether all these sizes follow from the inputs' symbols. A data-dependent one does not."""
         return all(isinstance(each, int) or each.free_symbols <= self.sources.keys() for each in sizes)
 
     def example(self, value: Size) -> int:
-        """The value for the inputs that were traced. It may guide a choice, but no result may depend on it."""
+        """The size's hint: its value for the traced inputs. It may guide a heuristic, but never a result."""
         return value if isinstance(value, int) else int(value.xreplace(self._examples))
 
     def evaluator(self, sizes: Sequence[Size]) -> Callable[..., tuple[int, ...]]:

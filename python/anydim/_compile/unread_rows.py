@@ -1,25 +1,27 @@
-"""Leaves out the rows that nothing reads.
+"""Dead code elimination by rows: an op computes only the rows of its result that are read.
 
-A classifier keeps one token of its last layer, and so does a language model's prefill. A product, a norm or an
-expression computes each row by itself, so it can skip the others, and then reads fewer rows of its own inputs.
+A classifier keeps one token of its last layer, and so does a language model's prefill. A GEMM, a norm or an expression
+computes each row independently, so it can skip the others. It then reads fewer rows of its own inputs, and the saving
+spreads backwards.
 """
 
 from typing import NamedTuple
 
 from .graph import Graph
+from .ir import PRODUCT, Call, Formula
 from .layout import Ref, dense, strided
 from .sizes import Size, product, quotient, size
-from .steps import PRODUCT, Call, Formula
 from .uses import Uses, calls
 
-# For each such operation, the input that has a row for each row of the result. So has every operand of a formula.
+# For each row-wise operation, the inputs that have a row for each row of the result. The operands of a formula always
+# do.
 _ROW_INPUTS = {"gemm": ["a"], "layer_norm": ["x"], "rms_norm": ["x"], "evaluate": []}
 
 
 class _Rows(NamedTuple):
     start: Size
     count: Size
-    step: Size
+    stride: Size
 
 
 def _as_matrix(ref: Ref) -> Ref | None:
@@ -27,19 +29,19 @@ def _as_matrix(ref: Ref) -> Ref | None:
 
 
 def _rows_read(ref: Ref, width: Size) -> _Rows | None:
-    """Of a dense matrix. None unless `ref` reads whole rows, evenly spaced, once each."""
+    """The rows that `ref` reads of a dense matrix this wide. None unless they are whole and evenly spaced."""
     matrix = _as_matrix(ref)
     if matrix is None or matrix.shape[1] != width or matrix.strides[1] != 1:
         return None
     rows = _Rows(quotient(matrix.offset, width), matrix.shape[0], quotient(matrix.strides[0], width))
-    return None if None in rows or (rows.step == 0 and rows.count != 1) else rows
+    return None if None in rows or (rows.stride == 0 and rows.count != 1) else rows
 
 
 def _selected(ref: Ref, rows: _Rows) -> Ref | None:
     matrix = _as_matrix(ref)
     if matrix is None:
         return None
-    strides = size(matrix.strides[0] * rows.step), matrix.strides[1]
+    strides = size(matrix.strides[0] * rows.stride), matrix.strides[1]
     offset = size(matrix.offset + matrix.strides[0] * rows.start)
     return strided(ref.buffer, (rows.count, ref.shape[-1]), strides, offset)
 
@@ -56,12 +58,12 @@ def _narrow(call: Call, rows: _Rows) -> None:
 
 
 def skip_unread_rows(graph: Graph) -> None:
-    uses = Uses(graph.steps)
-    for call in reversed(calls(graph.steps)):
+    uses = Uses(graph.ops)
+    for call in reversed(calls(graph.ops)):
         out, buffer = call.out, call.out.buffer
         if call.operation not in _ROW_INPUTS or out.rank < 2 or (call.operation == "gemm" and out.rank > 2):
             continue
-        if buffer.is_pinned or buffer.is_external or len(uses.writers[buffer]) > 1 or out != dense(buffer, out.shape):
+        if buffer.escapes or buffer.is_external or len(uses.writers[buffer]) > 1 or out != dense(buffer, out.shape):
             continue
         reads = [ref for reader in calls([*uses.readers[buffer]]) for ref in reader.refs_to(buffer)]
         selections = {_rows_read(ref, out.shape[-1]) for ref in reads}

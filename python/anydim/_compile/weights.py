@@ -1,4 +1,4 @@
-"""Packed copies of weights, which every graph shares, and which follow their sources."""
+"""The cache behind the option `pack_weights`. All graphs share it, and it repacks a parameter that has changed."""
 
 import weakref
 from typing import NamedTuple
@@ -20,7 +20,7 @@ class Matrix(NamedTuple):
 
 
 class _Copy:
-    """Holds no strong reference to its source, and is dropped with it."""
+    """A packed copy of one matrix of a parameter. It holds the parameter weakly, and is dropped with it."""
 
     __slots__ = ("__weakref__", "address", "packed", "parameter", "storage", "version")
 
@@ -32,7 +32,11 @@ class _Copy:
         self.packed = pack(parameter.detach().as_strided(matrix.shape, matrix.strides, offset))
 
     def is_of(self, parameter: Tensor) -> bool:
-        """`model.half().float()` keeps the version, and may land at the old address, but frees the old storage."""
+        """Whether this is a copy of the parameter as it is now.
+
+        The storage is checked too: `model.half().float()` keeps the version and may reuse the old address, but it frees
+        the old storage.
+        """
         return (
             self.parameter() is parameter
             and self.version == parameter._version
@@ -53,7 +57,7 @@ def _current_copy(parameter: Tensor, matrix: Matrix) -> _Copy:
 
 
 def _drop_copies(optimizer: Optimizer, *_: object) -> None:
-    """A fused optimiser changes its parameters without raising their versions."""
+    """Runs after every optimizer step, since fused optimizers change parameters without bumping their versions."""
     for group in optimizer.param_groups if _copies else ():
         for parameter in group["params"]:
             _copies.pop(parameter, None)
@@ -63,13 +67,14 @@ register_optimizer_step_post_hook(_drop_copies)
 
 
 class PackedWeights:
-    """The packed weights of one stretch."""
+    """The packed weights of one segment."""
 
     def __init__(self, matrices: list[Matrix]) -> None:
         self._matrices = matrices
-        self._last_used: list[weakref.ref[_Copy] | None] = [None] * len(matrices)  # Quicker than `_copies`.
+        self._last_used: list[weakref.ref[_Copy] | None] = [None] * len(matrices)  # Saves a lookup in `_copies`.
 
     def current(self, *parameters: Tensor) -> list[Packed]:
+        """An up-to-date packed copy of each matrix, given the parameter that holds each."""
         packed = []
         for i, (parameter, last) in enumerate(zip(parameters, self._last_used, strict=True)):
             copy = last() if last else None

@@ -11,15 +11,15 @@ from .device import context_on, dtype_name
 
 
 class Value(NamedTuple):
-    """Stands for `values[position]` of each run, in a View or in a field that is a number."""
+    """Stands for `values[position]` of `CallList.run`, in a View or in a numeric field."""
 
     position: int
 
 
 class View(NamedTuple):
-    """A tensor in `buffers[slot]`. Strides count elements, and the offset bytes from the buffer's data_ptr()."""
+    """A tensor in one of the `buffers` of `CallList.run`. Strides are in elements, and the offset is in bytes."""
 
-    slot: int
+    buffer: int
     dtype: torch.dtype
     shape: Sequence[int | Value]
     strides: Sequence[int | Value]
@@ -38,16 +38,16 @@ class Packed(native.Packed):
 
 
 def pack(b: torch.Tensor) -> Packed:
-    """Copies a [K, N] matrix into a buffer for the slot that a gemm names as `packed_b`."""
+    """Packs a [K, N] matrix. The result goes among the `buffers`, at the index that a gemm names as `packed_b`."""
     packed = Packed(context_on(b.device), b)
     packed.shape, packed.dtype = b.shape, b.dtype
     return packed
 
 
 def _lower(given: Any) -> Any:
-    """Into the plain values that the extension takes."""
+    """Converts fields to the plain values that the extension takes."""
     if isinstance(given, View):
-        return given.slot, dtype_name(given.dtype), tuple(given.shape), tuple(given.strides), given.offset
+        return given.buffer, dtype_name(given.dtype), tuple(given.shape), tuple(given.strides), given.offset
     if isinstance(given, str):
         return _calls.program(given)
     if isinstance(given, dict):
@@ -58,17 +58,17 @@ def _lower(given: Any) -> Any:
 
 
 class CallList:
-    """Pairs (operation, fields), such as ("softmax", {"x": View(...), "out": View(...)}). Threads may share it.
+    """A list of pairs such as ("softmax", {"x": View(...), "out": View(...)}). Threads may share it.
 
     The fields are those of the operation's C struct. An expression is given as its text, `forward` as a dict of fields,
-    and a grouped operation as a list of them. A run reads nothing of a buffer but its address and its device, so the
-    caller answers for each view lying inside its buffer.
+    and a grouped operation as a list of such dicts. `run` reads only a buffer's address and device, so the caller must
+    make sure that each view lies inside its buffer.
     """
 
     def __init__(self, device: torch.device, calls: Sequence[tuple[str, Any]]) -> None:
         self._device = device
         self._calls = tuple((operation, _lower(fields)) for operation, fields in calls)
-        # A run writes into its list, so runs that overlap each take their own.
+        # Running a native list patches its structs, so concurrent callers each take their own from this pool.
         self._idle = [native.CallList(self._calls)]
 
     def run(self, buffers: Sequence[Any], values: Sequence[float] = ()) -> None:

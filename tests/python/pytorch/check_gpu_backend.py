@@ -104,8 +104,8 @@ ATTENTIONS = {
 @pytest.mark.parametrize("name", ATTENTIONS)
 def test_a_gpus_attention_operator_becomes_the_cards_kernel(launches, name):
     graph = compiled_for("cuda:0", ATTENTIONS[name], *[(2, 4, 8, 16)] * 3)
-    [stretch], [only] = graph.stages, graph.lists
-    [call], [info] = stretch.calls, only.calls.query()
+    [segment], [only] = graph.stages, graph.lists
+    [call], [info] = segment.calls, only.calls.query()
     assert (call.options["causal"], call.options["scale"]) == (True, 0.5)
     assert info.kernel.startswith("attention")
 

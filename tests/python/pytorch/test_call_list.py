@@ -13,8 +13,8 @@ from anydim._torch.call_list import CallList, Value, View, pack
 CPU, F32 = torch.device("cpu"), torch.float32
 
 
-def view(slot, tensor):
-    return View(slot, tensor.dtype, tensor.shape, tensor.stride())
+def view(buffer, tensor):
+    return View(buffer, tensor.dtype, tensor.shape, tensor.stride())
 
 
 def layer():
@@ -102,7 +102,7 @@ def test_a_bad_run_is_refused(buffers, values, error, message):
         (("softmax", {"x": view(0, X.double())}), "x has dtype float64"),
         (("softmax", {"x": X}), "must be a view"),
         (("softmax", {"x": View(0, F32, (1,) * 9, (1,) * 9)}), "9 axes"),
-        (("softmax", {"x": View(-1, F32, (), ())}), "no slot or value -1"),
+        (("softmax", {"x": View(-1, F32, (), ())}), "no buffer or value -1"),
         (("evaluate", {"expr": "a + b", "operands": [view(0, X)]}), "has 2 operands, and was given 1"),
     ],
 )

@@ -1,4 +1,4 @@
-"""The form in which a graph is fused: a list of steps, each a call of the library or an operator of PyTorch's."""
+"""The IR that the passes rewrite: a list of ops, each a call of the library or a fallback to PyTorch."""
 
 import functools
 import re
@@ -28,10 +28,11 @@ class Formula(NamedTuple):
 
     @staticmethod
     def apply(template: str, *arguments: "Formula | Ref") -> "Formula":
-        """Puts argument i in the place of each xi."""
+        """The formula `template`, with argument i substituted for each xi."""
         return Formula(template, arguments).substituted(lambda x: x if isinstance(x, Formula) else Formula.of(x))
 
     def substituted(self, replacement: Callable[[Any], "Formula"]) -> "Formula":
+        """Replaces each operand by the formula that `replacement` gives for it, and renumbers the operands."""
         parts = [replacement(operand) for operand in self.operands]
         numbers: dict[Any, int] = {}
 
@@ -55,13 +56,13 @@ def _is_atom(text: str) -> bool:
 def _kernel_count(text: str) -> int | None:
     try:
         return native.Expression(text).kernel_count
-    except (ValueError, NotImplementedError):  # It passes a limit of the language.
+    except (ValueError, NotImplementedError):  # It exceeds a limit of the language, such as length or depth.
         return None
 
 
 @dataclass(eq=False)
 class Call:
-    """A call of the library. The keys are the names of the fields of its arguments."""
+    """A call of the library. The keys of `reads`, `writes` and `options` are field names of its C struct."""
 
     operation: str
     reads: dict[str, Ref]
@@ -131,7 +132,7 @@ class Fallback:
     outputs: list[Buffer]
 
 
-Step = Call | Group | Fallback
+Op = Call | Group | Fallback
 
 
 def evaluation(formula: Formula, out: Ref) -> Call:
@@ -139,5 +140,5 @@ def evaluation(formula: Formula, out: Ref) -> Call:
 
 
 def is_exact(formula: Formula, out: Ref) -> bool:
-    """Whether the library evaluates it in integers. Otherwise it does in f32."""
+    """Whether the library evaluates the formula in integer arithmetic, which it does if no tensor is a float."""
     return not any(ref is PRODUCT or ref.dtype.is_floating_point for ref in (out, *formula.operands))
