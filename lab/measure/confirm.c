@@ -26,7 +26,7 @@ static bool prepare_sides(testbed *lab, case_data data[SIDES], entrant sides[SID
   for (int i = 0; i < SIDES; i++) {
     const problem *task = data[i].task;
     contest_assign_worker(&sides[i]);
-    sides[i].slot = i;
+    sides[i].handle = i;
     input_offsets[i] = bytes;
     sides[i].output_offset = bytes + whole_pages(task->input_span + 1);
     bytes = sides[i].output_offset + whole_pages(task->output_span);

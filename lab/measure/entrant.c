@@ -122,7 +122,7 @@ static const json_t *ask(entrant *self, const char *op, json_t *request) {
     return NULL;
   }
   json_object_set_new(request, "op", json_string(op));
-  json_object_set_new(request, "slot", json_integer(self->slot));
+  json_object_set_new(request, "handle", json_integer(self->handle));
   const json_t *reply = NULL;
   const outcome status = strcmp(op, "time") == 0
                              ? worker_ask_timed(self->process, request, &reply, &self->latest.lost_share)

@@ -9,7 +9,7 @@ typedef struct entrant {
   const case_data *on;
   const implementation *impl;
   worker *process;
-  int slot; // which of the worker's prepared cases is this one; see workers/protocol.h
+  int handle; // which of the worker's prepared cases this is; see workers/protocol.h
   size_t output_offset;
 
   outcome status; // once it is not ok, the functions below do nothing
@@ -50,8 +50,8 @@ typedef struct memory_need {
 
 memory_need entrant_memory(const entrant *self);
 
-// Has the worker build the call and make it once, checks the answer, and warms up. `slot` and `output_offset` are set.
-// Calls are then batched into samples of at least `sample_seconds`.
+// Has the worker build the call and make it once, checks the answer, and warms up. `handle` and `output_offset` are
+// set. Calls are then batched into samples of at least `sample_seconds`.
 void entrant_prepare(entrant *self, time_budget budget, double sample_seconds);
 
 // Takes that many samples, and leaves the worker running. If `checked`, the outputs are poisoned first and checked

@@ -1,4 +1,4 @@
-// After a wait, a turn is lost if fewer threads work in it than did at the wait.
+// After a thread has waited long for a core, a turn counts as disturbed if fewer threads work in it than did then.
 #include "workers/backoff.h"
 
 #include <math.h>

@@ -1,4 +1,4 @@
-// The most that a device can do just now. Each is NaN if it could not be measured.
+// The ceilings: the compute and memory rates that a device reaches right now. Each is NaN if it could not be measured.
 #ifndef LAB_WORKERS_CEILINGS_H
 #define LAB_WORKERS_CEILINGS_H
 

@@ -3,21 +3,21 @@
 //
 //   open     Takes device, threads, isa, seed, and the implementation's variant, argument and function; or is_prober.
 //            Gives peer: its version and settings.
-//   prepare  Takes slot, title, workload, case, operands, headroom_bytes, and the regions inputs and outputs. Makes the
-//            call once. Gives call_seconds, and what it knows of kernel, kernel_count, memory_bytes, isa, setup_ms,
+//   prepare  Takes handle, title, workload, case, operands, headroom_bytes, and the regions inputs and outputs. Makes
+//            the call once. Gives call_seconds, and what it knows of kernel, kernel_count, memory_bytes, isa, setup_ms,
 //            registers and occupancy.
-//   time     Takes slot. If `clears`, passes the outputs' poison, and the input that `changes`, on to any copies of
+//   time     Takes handle. If `clears`, passes the outputs' poison, and the input that `changes`, on to any copies of
 //            them. Makes at least warm_calls untimed calls, for at least warm_seconds. Then takes `samples` of
 //            calls_per_sample calls each, after reading flush_bytes.
 //            Gives call_seconds (of the untimed calls), times_ms, host_ms, and calls (in all).
-//   repeat   Takes slot, and makes that many `calls` back to back.
-//   fetch    Takes slot, and puts the latest call's outputs in their region.
-//   release  Empties every slot.
+//   repeat   Takes handle, and makes that many `calls` back to back.
+//   fetch    Takes handle, and puts the latest call's outputs in their region.
+//   release  Releases every prepared case.
 //   ceiling  Takes dtype, read_bytes, written_bytes, flush_bytes and settles. Gives ceiling_tflops, ceiling_unit
 //            and ceiling_gbs.
 //            If either is null, why_not says why. Only C workers know this one.
-// A slot holds one prepared case in a worker, so that requests can name it by its number.
 //
+// A `handle` is the number, below MOST_PREPARED_CASES, by which requests name one of the cases that a worker holds.
 // Every reply has a "status", as records do, and unless that is "ok" a "reason".
 #ifndef LAB_WORKERS_PROTOCOL_H
 #define LAB_WORKERS_PROTOCOL_H
@@ -27,7 +27,7 @@ enum {
   MEMORY_DESCRIPTOR = 4,
   LIFELINE_DESCRIPTOR = 5,     // a worker only has to keep it open
   SAMPLES_FOR_A_HOST_TIME = 8, // on a GPU, where measuring the host's time takes an extra call
-  SLOT_COUNT = 2,              // two sizes are ready at once while they are timed in pairs
+  MOST_PREPARED_CASES = 2,     // two sizes are ready at once while they are timed in pairs
 };
 
 // A record's status, as an index into RECORD_STATUSES.

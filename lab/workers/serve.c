@@ -25,19 +25,19 @@ typedef struct mapping {
   size_t bytes;
 } mapping;
 
-typedef struct slot {
+typedef struct prepared_case {
   mapping inputs, outputs;
   char *title;
   problem *task;
   program *calls;
-} slot;
+} prepared_case;
 
 typedef struct server {
   char *variant;
   bool has_user_kernel;
   device on;
   prober *probes;
-  slot slots[SLOT_COUNT];
+  prepared_case cases[MOST_PREPARED_CASES];
 } server;
 
 static outcome outcome_of(anydim_status status) {
@@ -80,18 +80,18 @@ static outcome serve_open(server *self, const json_t *request, json_t *reply) {
   return !*argument || describe_other_build(argument, reply) ? OUTCOME_OK : OUTCOME_FAILED;
 }
 
-static void empty_slot(slot *place) {
-  program_destroy(place->calls);
-  problem_destroy(place->task);
-  free(place->title);
-  if (place->inputs.data) munmap(place->inputs.data, place->inputs.bytes);
-  if (place->outputs.data) munmap(place->outputs.data, place->outputs.bytes);
-  *place = (slot){0};
+static void release_case(prepared_case *prepared) {
+  program_destroy(prepared->calls);
+  problem_destroy(prepared->task);
+  free(prepared->title);
+  if (prepared->inputs.data) munmap(prepared->inputs.data, prepared->inputs.bytes);
+  if (prepared->outputs.data) munmap(prepared->outputs.data, prepared->outputs.bytes);
+  *prepared = (prepared_case){0};
 }
 
 static outcome serve_release(server *self, const json_t *request, json_t *reply) {
   (void)request, (void)reply;
-  for (int i = 0; i < SLOT_COUNT; i++) empty_slot(&self->slots[i]);
+  for (int i = 0; i < MOST_PREPARED_CASES; i++) release_case(&self->cases[i]);
   return OUTCOME_OK;
 }
 
@@ -104,8 +104,8 @@ static bool map_region(const json_t *region, int protection, mapping *mapped) {
   return true;
 }
 
-static slot *slot_of(server *self, const json_t *request) {
-  return &self->slots[(uint64_t)case_integer(request, "slot") % SLOT_COUNT];
+static prepared_case *requested_case(server *self, const json_t *request) {
+  return &self->cases[(uint64_t)case_integer(request, "handle") % MOST_PREPARED_CASES];
 }
 
 typedef struct batch {
@@ -121,31 +121,31 @@ static anydim_status run_batch(const void *data) {
 }
 
 static outcome serve_prepare(server *self, const json_t *request, json_t *reply) {
-  slot *place = slot_of(self, request);
-  empty_slot(place);
+  prepared_case *prepared = requested_case(self, request);
+  release_case(prepared);
   // The inputs are read-only, so that a kernel which writes to them cannot spoil them for the others.
-  if (!map_region(json_object_get(request, "inputs"), PROT_READ, &place->inputs) ||
-      !map_region(json_object_get(request, "outputs"), PROT_READ | PROT_WRITE, &place->outputs))
+  if (!map_region(json_object_get(request, "inputs"), PROT_READ, &prepared->inputs) ||
+      !map_region(json_object_get(request, "outputs"), PROT_READ | PROT_WRITE, &prepared->outputs))
     return OUTCOME_OUT_OF_MEMORY;
   const workload *work = workload_find(field_text(request, "workload"));
   if (!work) return OUTCOME_FAILED;
-  place->task = problem_create(work, json_object_get(request, "case"));
-  problem_place(place->task, place->inputs.data, place->outputs.data);
-  place->calls = program_create(self->on.context, false);
-  staging_build(place->calls, place->task,
+  prepared->task = problem_create(work, json_object_get(request, "case"));
+  problem_place(prepared->task, prepared->inputs.data, prepared->outputs.data);
+  prepared->calls = program_create(self->on.context, false);
+  staging_build(prepared->calls, prepared->task,
                 self->has_user_kernel ? &USER_KERNEL : workload_variant(work, self->variant));
 
-  place->title = string_copy(field_text(request, "title"));
+  prepared->title = string_copy(field_text(request, "title"));
 
   host_times first = {0};
-  anydim_status status = program_status(place->calls);
-  if (status == ANYDIM_OK) status = program_run(place->calls, PHASE_SETUP);
-  if (status == ANYDIM_OK) status = program_run(place->calls, PHASE_CLEAR);
+  anydim_status status = program_status(prepared->calls);
+  if (status == ANYDIM_OK) status = program_run(prepared->calls, PHASE_SETUP);
+  if (status == ANYDIM_OK) status = program_run(prepared->calls, PHASE_CLEAR);
   if (status == ANYDIM_OK)
-    status = device_time_on_host(&self->on, (timed_work){run_batch, &(batch){place->calls, 1}, 0}, &first);
+    status = device_time_on_host(&self->on, (timed_work){run_batch, &(batch){prepared->calls, 1}, 0}, &first);
   if (status != ANYDIM_OK) return outcome_of(status);
 
-  const program_cost cost = program_count(place->calls);
+  const program_cost cost = program_count(prepared->calls);
   json_object_set_new(reply, "call_seconds", json_real(first.done_seconds));
   if (cost.registers > 0) {
     json_object_set_new(reply, "registers", json_integer(cost.registers));
@@ -199,14 +199,14 @@ static anydim_status take_samples(server *self, const program *calls, const json
 }
 
 static outcome serve_time(server *self, const json_t *request, json_t *reply) {
-  const slot *place = slot_of(self, request);
+  const prepared_case *prepared = requested_case(self, request);
   int64_t warm_calls = 0;
-  anydim_status status = case_flag(request, "clears") ? program_run(place->calls, PHASE_CLEAR) : ANYDIM_OK;
-  if (status == ANYDIM_OK) status = warm_up(self, place->calls, request, reply, &warm_calls);
+  anydim_status status = case_flag(request, "clears") ? program_run(prepared->calls, PHASE_CLEAR) : ANYDIM_OK;
+  if (status == ANYDIM_OK) status = warm_up(self, prepared->calls, request, reply, &warm_calls);
   const int64_t samples = case_integer(request, "samples");
   if (samples == 0 || status != ANYDIM_OK) return outcome_of(status);
-  range_begin(place->title);
-  status = take_samples(self, place->calls, request, reply);
+  range_begin(prepared->title);
+  status = take_samples(self, prepared->calls, request, reply);
   range_end();
   json_object_set_new(reply, "calls", json_integer(warm_calls + samples * case_integer(request, "calls_per_sample")));
   return outcome_of(status);
@@ -214,13 +214,14 @@ static outcome serve_time(server *self, const json_t *request, json_t *reply) {
 
 static outcome serve_repeat(server *self, const json_t *request, json_t *reply) {
   (void)reply;
-  const anydim_status status = run_batch(&(batch){slot_of(self, request)->calls, case_integer(request, "calls")});
+  const anydim_status status =
+      run_batch(&(batch){requested_case(self, request)->calls, case_integer(request, "calls")});
   return outcome_of(status == ANYDIM_OK ? device_wait(&self->on) : status);
 }
 
 static outcome serve_fetch(server *self, const json_t *request, json_t *reply) {
   (void)reply;
-  const anydim_status status = program_run(slot_of(self, request)->calls, PHASE_FINISH);
+  const anydim_status status = program_run(requested_case(self, request)->calls, PHASE_FINISH);
   return outcome_of(status == ANYDIM_OK ? device_wait(&self->on) : status);
 }
 

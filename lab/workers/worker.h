@@ -43,7 +43,7 @@ outcome worker_ask_timed(worker *self, json_t *request, const json_t **reply, do
 // under a profiler is left running.
 void worker_pause(worker *self);
 
-// Empties its slots, if it is running, and pauses it.
+// Releases its prepared cases, if it is running, and pauses it.
 void worker_release(worker *self);
 
 // The start of what the process has printed, the first time that there is any; otherwise NULL.

@@ -1,4 +1,4 @@
-"""The lab's worker for PyTorch and for users' own kernels. lab/workers/protocol.h describes what it is asked.
+"""The lab's worker process for PyTorch and for users' Python kernels. lab/workers/protocol.h describes its requests.
 
-The `anydim` command carries these files inside it, so they import nothing of the package around them.
+These files are embedded in the `anydim` command, so they import nothing from the package around them.
 """

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
 from typing import Any
 
 import torch
@@ -23,7 +22,7 @@ BACK_ENDS = {
 
 
 def setting(mode: str) -> AbstractContextManager[Any]:
-    """Forces the mode's back end. It is entered once for the process: entering costs as much as a small call."""
+    """Forces the mode's SDPA back end. The worker enters it only once, since entering costs as much as a small call."""
     return sdpa_kernel(BACK_ENDS[mode]) if mode in BACK_ENDS else nullcontext()
 
 
@@ -33,12 +32,12 @@ def is_serving(task: Task) -> bool:
 
 
 def tries_each_method(task: Task) -> bool:
-    """Not under torch.compile, where a loop would be compiled again for each length."""
+    """Whether to time all of sequences.METHODS and keep the best. Not under torch.compile: a loop would recompile."""
     return is_serving(task) and task.mode not in (*sequences.METHODS, "compile")
 
 
 def user_options(task: Task) -> dict[str, Any]:
-    """The options that are off their defaults, named as in anydim.attention."""
+    """The keywords for a user's kernel: the options that differ from their defaults, named as in anydim.attention."""
     case = task.case
     options: dict[str, Any] = true_scale(task)
     if "mask" in task.inputs:
@@ -57,7 +56,7 @@ def user_options(task: Task) -> dict[str, Any]:
 
 
 def aligns_to_end_unaided(task: Task) -> bool:
-    """Two of a GPU's back ends need no tensor for `causal_lower_right`. For the others it makes one in each call."""
+    """Whether SDPA runs `causal_lower_right` natively, as flash and efficient do. Others build a mask in each call."""
     q, k, v = (task.inputs[name] for name in "qkv")
     cuda = torch.backends.cuda
     call = cuda.SDPAParams(q, k, v, None, 0.0, False, q.shape[1] != k.shape[1])
@@ -93,27 +92,13 @@ def mask_options(task: Task) -> dict[str, Any]:
     return {"attn_mask": torch.where(visible, bias, -math.inf)}
 
 
-def differentiated(task: Task, forward: Call, leaves: list[torch.Tensor]) -> Call:
-    """`forward` itself, or for a backward case the call that gives the leaves' gradients."""
-    if task.case["pass"] != "backward":
-        return forward
-    out = forward()
-    if isinstance(out, torch.Tensor) and not out.requires_grad:
-        raise RefusalError("unsupported", "the function's result does not take part in autograd")
-    return partial(torch.autograd.grad, out, leaves, task.inputs["grad_out"], retain_graph=True)
-
-
-def leaf(task: Task, tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.detach().requires_grad_(task.case["pass"] == "backward")
-
-
 def build_user_kernel(task: Task) -> Call:
     names = ("q", "k_pool", "v_pool") if task.case["page_size"] else ("q", "k", "v")
-    leaves, options = [leaf(task, task.inputs[name]) for name in names], user_options(task)
+    leaves, options = [task.leaf(task.inputs[name]) for name in names], user_options(task)
     if task.case["sinks"]:
-        leaves.append(leaf(task, task.inputs["sinks"].view(-1, 1, 1)))  # as the lab shapes their gradient
+        leaves.append(task.leaf(task.inputs["sinks"].view(-1, 1, 1)))  # as the lab shapes their gradient
         options["sinks"] = leaves[-1].view(-1)
-    return differentiated(task, task.user_call(*leaves[:3], **options), leaves)
+    return task.differentiated(task.user_call(*leaves[:3], **options), leaves)
 
 
 def build(task: Task) -> Call:
@@ -127,5 +112,5 @@ def build(task: Task) -> Call:
         return sequences.build_fastest(task)
     if is_serving(task) or task.case["alibi"]:
         return sequences.build_padded(task)
-    q, k, v = leaves = [leaf(task, task.inputs[name]) for name in "qkv"]
-    return differentiated(task, sdpa_call(task, q, k, v, **mask_options(task)), leaves)
+    q, k, v = leaves = [task.leaf(task.inputs[name]) for name in "qkv"]
+    return task.differentiated(sdpa_call(task, q, k, v, **mask_options(task)), leaves)

@@ -1,4 +1,4 @@
-"""What the command gives to `python -c`. The rest of the worker arrives in the first request."""
+"""The script that the lab runs with `python -c`. The source of the other modules arrives in the first request."""
 
 import sys
 

@@ -35,7 +35,7 @@ class Cpu:
         return nullcontext()
 
     def flush(self, flush_bytes: int) -> None:
-        """Displaces what is in the caches, by reading that much of something else."""
+        """Evicts the tensors from the caches, by reading `flush_bytes` of another buffer."""
         if self.flusher.nbytes < flush_bytes:
             self.flusher = torch.ones(flush_bytes // 4 + 1, device=self.place)
         if flush_bytes:
@@ -70,12 +70,12 @@ class Gpu(Cpu):
         torch.cuda.set_device(self.place)
         # The backward pass then runs in this thread, where the profiler nests it under the timed call.
         torch.autograd.set_multithreading_enabled(False)
-        # A core's clock is taken at its fastest, since it may be idling now.
+        # Ticks of torch.cuda._sleep. If they are core cycles, assume a fast clock, since the GPU may be idling now.
         rate = max(self.sleep_rate() for _ in range(3))
         self.ticks_per_second = rate if rate < 150e6 else 2.5e9
 
     def sleep_rate(self) -> float:
-        """PyTorch's delay counts the core's cycles on most cards, and a clock of 100 MHz on a Radeon."""
+        """The ticks per second of torch.cuda._sleep: core cycles on most cards, and 100 MHz on a Radeon."""
         ticks = 2_000_000
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         start.record()
@@ -99,7 +99,7 @@ class Gpu(Cpu):
         return named
 
     def time_on_device(self, work: Work, flush_bytes: int, queued_seconds: float) -> float:
-        """The GPU is held up until the work is all in its queue, so that the time has no launch latency in it."""
+        """Times `work` with events. The GPU sleeps until all the work is queued, which hides launch latency."""
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         self.flush(flush_bytes)
         torch.cuda._sleep(int(min(2 * queued_seconds + 100e-6, 0.05) * self.ticks_per_second))

@@ -40,19 +40,19 @@ FUNCTIONS: dict[str, Callable[..., torch.Tensor]] = {
 
 
 def parse(text: str) -> ast.expr:
-    """The library has accepted the text, whose grammar is Python's. The suffix frees names such as `in` or `lambda`."""
+    """Parses text that the library has accepted as Python. Each name gains a "_", so that `in` or `lambda` is legal."""
     words = re.sub(r"(?<![\w.])[A-Za-z_]\w*", r"\g<0>_", text)
     return ast.parse("(" + re.sub(r"(?<![\w.])0+(?=\d)", "", words) + ")", mode="eval").body
 
 
-class Step(NamedTuple):
+class Op(NamedTuple):
     function: Callable[..., torch.Tensor]
     arguments: tuple[int, ...]
     result: int
 
 
 class Plan:
-    """The expression as steps over a list of values that starts with the operands.
+    """The expression as ops over a list of values that starts with the operands.
 
     Constants are real tensors. Every other value is on the "meta" device, where it has only a shape and a dtype.
     """
@@ -61,7 +61,7 @@ class Plan:
         self.dtype = dtype
         self.values = [torch.empty_like(operand, device="meta") for operand in operands.values()]
         self.places = {name + "_": index for index, name in enumerate(operands)}
-        self.steps: list[Step] = []
+        self.ops: list[Op] = []
         self.result = self.as_number(self.visit(parse(text)))
 
     def add_value(self, value: torch.Tensor) -> int:
@@ -73,7 +73,7 @@ class Plan:
         if not any(value.is_meta for value in values):
             return self.add_value(function(*values))
         result = self.add_value(function(*(value.to("meta") for value in values)))
-        self.steps.append(Step(function, arguments, result))
+        self.ops.append(Op(function, arguments, result))
         return result
 
     def as_number(self, place: int) -> int:
@@ -113,32 +113,31 @@ def operation_of(node: ast.expr) -> tuple[str, list[ast.expr]]:
 
 
 def eager_call(plan: Plan, operands: list[torch.Tensor], out: torch.Tensor) -> Call:
-    """A step writes over an argument of its own shape that nothing else will read, as `x.add_(y)` would."""
+    """An op writes over an argument of its own shape that nothing else will read, as `x.add_(y)` would."""
 
     def is_like(place: int, tensor: torch.Tensor) -> bool:
         return plan.values[place].shape == tensor.shape and plan.values[place].dtype == tensor.dtype
 
-    def argument(step: Step, place: int) -> torch.Tensor:
+    def argument(op: Op, place: int) -> torch.Tensor:
         """A constant stays on the host, as a Python number does: on a GPU it would be broadcast, by a slower kernel.
 
         `where` is the exception, since it would copy the constant to the GPU in each call.
         """
-        return values[place].to(out.device) if step.function is torch.where else values[place]
+        return values[place].to(out.device) if op.function is torch.where else values[place]
 
     values = [*operands, *plan.values[len(operands) :]]
     if values[plan.result].is_meta and is_like(plan.result, out):
         values[plan.result] = out
-    # Working back from the result, so that a whole chain of steps runs in `out`.
-    for step in reversed(plan.steps):
-        if values[step.result].is_meta:
-            values[step.result] = torch.empty_like(values[step.result], device=out.device)
-        reusable = [place for place in step.arguments if values[place].is_meta and is_like(place, values[step.result])]
-        if reusable and step.function is not torch.matmul:
-            values[reusable[0]] = values[step.result]
+    # Working back from the result, so that a whole chain of ops runs in `out`.
+    for op in reversed(plan.ops):
+        if values[op.result].is_meta:
+            values[op.result] = torch.empty_like(values[op.result], device=out.device)
+        reusable = [place for place in op.arguments if values[place].is_meta and is_like(place, values[op.result])]
+        if reusable and op.function is not torch.matmul:
+            values[reusable[0]] = values[op.result]
 
     calls: list[Call] = [
-        partial(step.function, *(argument(step, place) for place in step.arguments), out=values[step.result])
-        for step in plan.steps
+        partial(op.function, *(argument(op, place) for place in op.arguments), out=values[op.result]) for op in plan.ops
     ]
     if values[plan.result] is not out:
         calls.append(partial(out.copy_, values[plan.result].to(out.device)))
@@ -160,7 +159,7 @@ def build_expression(task: Task, text: str) -> Call:
         return eager_call(plan, operands, out)
 
     # Constants go in as numbers, for the compiler to fold.
-    steps, result = plan.steps, plan.result
+    ops, result = plan.ops, plan.result
     numbers = [None if value.is_meta else (value.item(), value.dtype) for value in plan.values[len(operands) :]]
 
     def compute(*tensors: torch.Tensor) -> torch.Tensor:
@@ -168,8 +167,8 @@ def build_expression(task: Task, text: str) -> Call:
             *tensors,
             *(each and torch.full((), each[0], dtype=each[1], device=out.device) for each in numbers),
         ]
-        for step in steps:
-            values[step.result] = step.function(*[values[place] for place in step.arguments])
+        for op in ops:
+            values[op.result] = op.function(*[values[place] for place in op.arguments])
         computed: torch.Tensor = values[result]
         return computed.to(out.dtype)
 

@@ -54,9 +54,10 @@ def joined(result: Any) -> list[Any]:
 
 
 class Operand:
-    """`shared` is the tensor that the lab sees, `resident` its copy on the device, and `seen` that one padded.
+    """One tensor of a case, in up to three forms.
 
-    Where there is no copying or no padding to do, they are the same tensor.
+    `shared` is in the lab's shared memory, `resident` is its copy on the device, and `seen` is the padded copy of that
+    which the kernel is given. Where no copying or padding is needed, they are the same tensor.
     """
 
     def __init__(self, description: dict[str, Any], region: mmap.mmap, place: torch.device) -> None:
@@ -76,11 +77,11 @@ class Operand:
             self.pad()
 
     def pad(self) -> None:
-        # Through `.data`, which autograd does not watch: the values that a forward pass saved stay the same.
+        # Write through `.data`, so that autograd does not think that a saved tensor has been modified.
         self.seen.data[self.corner].copy_(self.resident)
 
 
-class Slot:
+class PreparedCase:
     def __init__(self, request: dict[str, Any], device: Cpu, mode: str, kernel: UserKernel) -> None:
         # A private mapping shares the lab's pages, but keeps a kernel's writes from reaching the other workers.
         inputs = map_region(request["inputs"], mmap.MAP_PRIVATE)
@@ -112,7 +113,7 @@ class Slot:
         self.call: Call = lambda: None
 
     def clear(self) -> None:
-        """Passes the poison in the outputs, and the input that the lab has changed, on to their copies."""
+        """Before a checked turn, copies the poisoned outputs and the changed input to their other forms."""
         for operand in self.operands:
             if not operand.is_output and not operand.changes:
                 continue
@@ -207,7 +208,7 @@ class Slot:
         for operand in self.outputs:
             if operand.resident is not operand.shared:
                 operand.shared.copy_(operand.resident)
-        # A kernel that hands back a stored answer, or memory that it has not filled, will next be handing back NaN.
+        # Poison the returned tensors, to catch a kernel that returns a cached result or memory that it has not filled.
         for result in returned(self.result):
             if not self.owns(result):
                 with suppress(RuntimeError):  # as for a view that repeats its elements

@@ -14,6 +14,7 @@ from .task import Call, RefusalError, Task
 
 
 def true_scale(task: Task) -> dict[str, float]:
+    """The `scale` keyword that a padded head dim needs, so that the scores keep the scale of the true one."""
     dim = task.true_shapes["q"][-1]
     return {} if dim == task.inputs["q"].shape[-1] else {"scale": 1 / math.sqrt(dim)}
 

@@ -124,7 +124,7 @@ class PaddedBatch:
 
 
 def in_batches(task: Task, bounds: list[int]) -> Call:
-    """A call of PyTorch for the sequences from each bound up to the next."""
+    """One padded SDPA call for each range of sequences between consecutive `bounds`."""
     views = {
         name: by_sequence(task, name, task.inputs[name]) for name in ("q", "k", "v", "grad_out") if name in task.inputs
     }

@@ -21,7 +21,7 @@ import torch
 
 from . import attention
 from .devices import Cpu, Gpu, Work
-from .slot import Slot
+from .prepared_case import PreparedCase
 from .task import RefusalError, UserKernel
 
 Message = dict[str, Any]
@@ -43,22 +43,22 @@ def load_kernel(file: str, name: str) -> UserKernel:
     return UserKernel(function, getattr(module, f"{name}_setup", None))
 
 
-def batch_of(slot: Slot, count: int) -> Work:
-    call, repeats = slot.call, range(count - 1)
+def batch_of(case: PreparedCase, count: int) -> Work:
+    call, repeats = case.call, range(count - 1)
 
     def work() -> None:
         # A result is dropped before the next is made, so that the allocator hands out the same pages again.
-        slot.result = None
+        case.result = None
         for _ in repeats:
             call()
-        slot.result = call()
+        case.result = call()
 
     return work
 
 
 class Server:
     def __init__(self) -> None:
-        self.slots: dict[int, Slot] = {}
+        self.cases: dict[int, PreparedCase] = {}
         self.mode = ""
         self.kernel = UserKernel()
         self.seed = 0
@@ -82,7 +82,7 @@ class Server:
             importlib.import_module("torch._inductor.config").cpp.enable_kernel_profile = True  # to be counted
             # The backward pass is run many times over one forward pass, so it may not reuse that one's buffers.
             importlib.import_module("torch._functorch.config").donated_buffer = False  # type: ignore[attr-defined]
-        # What has been imported stays, so the collector need not go through it again after each case.
+        # Exempt the imported modules from the collection that follows each case.
         gc.freeze()
         peer: Message = {"version": str(torch.__version__), "python": sys.executable, "tf32": False}
         if torch.version.cuda or torch.version.hip:
@@ -91,14 +91,14 @@ class Server:
 
     def prepare(self, request: Message) -> Message:
         torch.manual_seed(self.seed)
-        self.slots[request["slot"]] = slot = Slot(request, self.device, self.mode, self.kernel)
-        return {**slot.prepare(), "isa": self.device.isa()}
+        self.cases[request["handle"]] = case = PreparedCase(request, self.device, self.mode, self.kernel)
+        return {**case.prepare(), "isa": self.device.isa()}
 
     def time(self, request: Message) -> Message:
-        slot = self.slots[request["slot"]]
+        case = self.cases[request["handle"]]
         if request.get("clears"):
-            slot.clear()
-        warm_calls, least, once = 0, math.inf, batch_of(slot, 1)
+            case.clear()
+        warm_calls, least, once = 0, math.inf, batch_of(case, 1)
         deadline = time.perf_counter() + request["warm_seconds"]
         while warm_calls < request["warm_calls"] or time.perf_counter() < deadline:
             least = min(least, self.device.time_on_host(once)[1])
@@ -107,8 +107,8 @@ class Server:
             return {"call_seconds": least}
 
         samples, calls = request["samples"], request["calls_per_sample"]
-        with self.device.named_range(slot.title):
-            on_device, on_host = self.device.sample(batch_of(slot, calls), samples, request["flush_bytes"])
+        with self.device.named_range(case.title):
+            on_device, on_host = self.device.sample(batch_of(case, calls), samples, request["flush_bytes"])
         return {
             "times_ms": [1e3 * seconds / calls for seconds in on_device],
             "host_ms": [1e3 * seconds / calls for seconds in on_host],
@@ -116,15 +116,15 @@ class Server:
         }
 
     def repeat(self, request: Message) -> Message:
-        self.device.time_on_host(batch_of(self.slots[request["slot"]], request["calls"]))
+        self.device.time_on_host(batch_of(self.cases[request["handle"]], request["calls"]))
         return {}
 
     def fetch(self, request: Message) -> Message:
-        self.slots[request["slot"]].fetch()
+        self.cases[request["handle"]].fetch()
         return {}
 
     def release(self, _: Message) -> Message:
-        self.slots.clear()
+        self.cases.clear()
         if self.mode == "compile":
             torch.compiler.reset()  # or it stops compiling after a few shapes
         gc.collect()
@@ -157,7 +157,7 @@ def failure(error: BaseException) -> Message:
 
 def serve(channel: BufferedIOBase, greeting: Message) -> None:
     server = Server()
-    gc.disable()  # It would run in the middle of somebody's turn.
+    gc.disable()  # A collection could otherwise fall inside a timing.
     request: Message | None = greeting
     while request:
         try:
@@ -169,4 +169,4 @@ def serve(channel: BufferedIOBase, greeting: Message) -> None:
         channel.write(json.dumps(reply).encode() + b"\n")
         channel.flush()
         request = json.loads(channel.readline() or "null")
-    os._exit(0)  # Taking PyTorch down in good order would add half a second to each run.
+    os._exit(0)  # A normal exit, with PyTorch's teardown, would add half a second to each run.

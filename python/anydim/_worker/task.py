@@ -37,7 +37,7 @@ class RefusalError(Exception):
 
 
 def bind(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Call:
-    """A function that lacks one of the keywords does not support the case."""
+    """functools.partial, except that a function that lacks one of the keywords makes the case "unsupported"."""
     try:
         signature = inspect.signature(function)
     except (TypeError, ValueError):  # a built-in function has none
@@ -55,7 +55,7 @@ def bind(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dic
 
 @dataclass
 class Task:
-    """One group of heads of one case, as a module's `build(task) -> Call` sees it."""
+    """What a workload's `build(task) -> Call` is given: one case, or one group of its heads if it has several."""
 
     case: dict[str, Any]
     inputs: dict[str, torch.Tensor]  # padded, if the case pads
@@ -90,6 +90,19 @@ class Task:
             setup = bind(self.setup, arguments, keywords)
             self.notes["setup_seconds"] = self.seconds_of(lambda: self.notes.update(state=setup()))
         return bind(self.function, arguments, {**keywords, "state": self.notes["state"]})
+
+    def leaf(self, tensor: torch.Tensor) -> torch.Tensor:
+        """An input as an autograd leaf, which requires a gradient in a backward case."""
+        return tensor.detach().requires_grad_(self.case["pass"] == "backward")
+
+    def differentiated(self, forward: Call, leaves: list[torch.Tensor]) -> Call:
+        """`forward` itself, or for a backward case the call that gives the leaves' gradients."""
+        if self.case["pass"] != "backward":
+            return forward
+        out = forward()
+        if isinstance(out, torch.Tensor) and not out.requires_grad:
+            raise RefusalError("unsupported", "the function's result does not take part in autograd")
+        return partial(torch.autograd.grad, out, leaves, self.inputs["grad_out"], retain_graph=True)
 
     def eager_or_compiled(self, function: Callable[..., Any], *arguments: Any) -> Call:
         """`function` on these arguments, through torch.compile if that is the mode."""

@@ -17,7 +17,7 @@ RELUS = (torch.relu, torch.relu_, torch.nn.functional.relu, torch.Tensor.relu, t
 
 
 class ReluRecorder(TorchFunctionMode):
-    """Keeps what each ReLU gives, from which the oracle takes its masks."""
+    """Records the output of each ReLU. The float64 reference takes its ReLU masks from these in the backward pass."""
 
     def __init__(self) -> None:
         super().__init__()
