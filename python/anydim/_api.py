@@ -1,4 +1,4 @@
-"""The public functions. Each checks its options, and hands its arrays to the module for their kind."""
+"""The public functions. Each checks its options, and hands its arrays to `_torch` for tensors or else to `_arrays`."""
 
 import sys
 from collections.abc import Mapping, Sequence
@@ -11,11 +11,13 @@ from . import _arguments, _arrays, _calls, _library
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-# A numpy.ndarray, a torch.Tensor or another library's array. To name the second would make PyTorch a requirement.
+# A numpy.ndarray, a torch.Tensor or another library's array. It is unbounded, since naming torch.Tensor would make
+# PyTorch a requirement.
 Array = TypeVar("Array")
 
 
 def _kind_of(array: object) -> Any:
+    """The module that implements the operations for this kind of array."""
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(array, torch.Tensor):
         return anydim._torch  # Imported on first use.
@@ -45,6 +47,10 @@ class _AttentionKeywords(_ProblemKeywords, total=False):
     out: Any
 
 
+class _GroupKeywords(_ProblemKeywords, total=False):
+    overrides: Sequence[Mapping[str, Any]] | None
+
+
 def _attention_problem(
     q: Any,
     k: Any,
@@ -71,7 +77,8 @@ def _attention_problem(
     is_dense = q_offsets is None and kv_offsets is None and kv_starts is None and block_table is None
     if not (is_dense and sinks is None and alibi_slopes is None):
         arrays += (sinks, alibi_slopes, q_offsets, kv_offsets, kv_starts, block_table)
-        # Both alignments are then the same. The library could not tell once the offsets are converted or copied.
+        # With one array for both offsets, either alignment gives the same result, so none is required. Decide that
+        # here: once the offsets have been converted or copied, the library cannot see that they were one array.
         if align is None and kv_lengths is None and q_offsets is not None and q_offsets is kv_offsets:
             align = "start"
     options = _arguments.attention_options(scale, softcap, causal, align, offset, window, dropout)
@@ -137,7 +144,7 @@ def attention(
         softcap: Each scaled score s becomes softcap * tanh(s / softcap), before the mask.
         dropout: The chance that a weight becomes 0.
         seed: Decides which do. By default it is drawn from PyTorch's CPU generator, or for NumPy from the system.
-        q_offsets: [B + 1] integers that never fall. q and the results then have batch 1, and sequence b owns their rows
+        q_offsets: [B + 1] non-decreasing integers. q and the results then have batch 1, and sequence b owns their rows
             from q_offsets[b] up to q_offsets[b + 1]. A row that none owns gives zeros.
         kv_offsets: Likewise for k and v. `kv_lengths` may shorten each sequence.
         kv_starts: [B] integers: the keys of left padding, which are never used. Positions and lengths still count them.
@@ -168,9 +175,8 @@ def grouped_attention(
     ks: Sequence[Array],
     vs: Sequence[Array],
     *,
-    overrides: Sequence[Mapping[str, Any]] | None = None,
     return_lse: Literal[False] = False,
-    **options: "Unpack[_ProblemKeywords]",
+    **options: "Unpack[_GroupKeywords]",
 ) -> list[Array]: ...
 @overload
 def grouped_attention(
@@ -178,9 +184,8 @@ def grouped_attention(
     ks: Sequence[Array],
     vs: Sequence[Array],
     *,
-    overrides: Sequence[Mapping[str, Any]] | None = None,
     return_lse: Literal[True],
-    **options: "Unpack[_ProblemKeywords]",
+    **options: "Unpack[_GroupKeywords]",
 ) -> tuple[list[Array], list[Array]]: ...
 def grouped_attention(
     qs: Sequence[Array],

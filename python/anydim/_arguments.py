@@ -1,4 +1,4 @@
-"""Checks that the options of a call are of types that the library can be given. It checks their values itself."""
+"""Checks the types of a call's options, and that they fit their C types. The library checks their values."""
 
 import numbers
 from typing import Any
@@ -56,7 +56,7 @@ def attention_options(
     softcap = 0.0 if softcap is None else real("softcap", softcap)
     if softcap and -_SMALLEST_NORMAL_F32 < softcap < _SMALLEST_NORMAL_F32:
         raise ValueError(f"softcap is {softcap}, too small for float32. None, or 0, is no softcap")
-    # The usual values are let through here, since three more calls would add a twentieth to a tiny call of attention.
+    # The usual values are checked inline, since three more function calls would add 5% to a tiny attention call.
     return AttentionOptions(
         None if scale is None else real("scale", scale),
         softcap,

@@ -25,7 +25,7 @@ def _context_of(array: Any) -> native.Context:
 
 
 class _Blocking:
-    """A GPU on which each call is waited for, since DLPack cannot tell which stream will next use the result."""
+    """A GPU context that synchronizes after each call, since DLPack cannot tell which stream will use the result."""
 
     def __init__(self, context: native.Context) -> None:
         self.context = context
@@ -45,7 +45,7 @@ def _is_on_gpu(array: Any) -> bool:
 
 
 def _take(name: str, array: Any) -> Any:
-    """A NumPy array as it is, and any other as a Description."""
+    """Accepts a caller's array: a NumPy array as it is, and any other as a Description."""
     if type(array) is np.ndarray:
         return array
     if isinstance(array, np.ndarray):
@@ -65,11 +65,12 @@ def _take_optional(name: str, array: Any) -> Any:
 
 
 def _give(array: Any) -> Any:
+    """The inverse of `_take`: the array to hand back to the caller."""
     return array.owner.array if type(array) is Description else array
 
 
 def _create(like: Any, function: str, argument: Any, dtype: Any) -> Any:
-    """By `empty` or `asarray` of the library that `like` belongs to, or else of NumPy."""
+    """Makes an array with `function`, "empty" or "asarray", of the library that `like` belongs to, or else of NumPy."""
     if type(like) is Description:
         created = _dlpack.create_beside(like, function, argument, str(dtype))
         if created is not None:
@@ -91,7 +92,10 @@ def _output(out: Any, like: Any, shape: Sequence[int], dtype: Any) -> Any:
 
 
 def _integers(name: str, given: Any, like: Any, dtype: str) -> Any:
-    """In `dtype`, to whose range they are clamped, from a list or from an array of any integers."""
+    """Converts a list or an array of integers to `dtype`, on the device of `like`. Values out of range are clamped.
+
+    An array that is already on a GPU is passed on as it is, for the library to check.
+    """
     if isinstance(given, list | tuple):
         given = np.array(given) if given else np.empty(0, dtype)
     array = _take(name, given)
@@ -118,7 +122,7 @@ def _take_extras(extras: Sequence[Any], like: Any) -> list[Any]:
 
 
 def _prepare_attention(problem: _calls.Problem, wants_lse: bool) -> tuple[tuple[Any, ...], Any, int]:
-    """With its results allocated and its seed drawn."""
+    """Accepts the problem's arrays, allocates its results and draws its seed."""
     (q, k, v, out, lse, mask, kv_lengths, *extras), options, seed = problem
     q, k, v, mask = _take("q", q), _take("k", k), _take("v", v), None if mask is None else _take("mask", mask)
     shape = _calls.attention_shape(q, v)
@@ -149,7 +153,7 @@ def grouped_attention(problems: Sequence[_calls.Problem], wants_lse: bool) -> tu
 
 def matmul(a: Any, b: Any, out: Any) -> Any:
     a, b = _take("a", a), _take("b", b)
-    if a.dtype != b.dtype:  # One of them may be at fault by itself, which makes for a clearer error.
+    if a.dtype != b.dtype:  # An unsupported dtype is a clearer error than a mismatch, so check each first.
         _calls.program("a").result_shape([a])
         _calls.program("b").result_shape([b])
     out = _output(out, a, _calls.product_shape(a, b, _take_optional("out", out)), a.dtype)

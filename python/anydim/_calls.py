@@ -10,13 +10,13 @@ from ._library import native
 
 
 class Device(Protocol):
-    """Where one call's arrays are."""
+    """Runs calls on the device that holds their arrays: a native.Context, or a wrapper of one."""
 
     def call(self, operation: str, fields: Any, /) -> None: ...
 
 
 class Description(NamedTuple):
-    """An array that the extension cannot read by itself, with as much of an array's interface as these calls use."""
+    """The address and layout of an array that the extension cannot read directly, with an array's interface."""
 
     address: int
     dtype: str  # As NumPy names it.
@@ -58,7 +58,7 @@ class AttentionOptions(NamedTuple):
 
 
 class Attention(NamedTuple):
-    """A forward call's arrays. Any sequence in this order will do, and it may end before the extras."""
+    """The arrays of a forward call. Functions accept any sequence in this order, and it may leave out the EXTRAS."""
 
     q: Any
     k: Any
@@ -84,7 +84,7 @@ Problem = tuple[Sequence[Any], AttentionOptions, int | None]
 
 
 def attention_shape(q: Any, v: Any) -> tuple[int, int, int, int]:
-    """That of the output."""
+    """The shape of attention's output."""
     q_shape, v_shape = q.shape, v.shape
     if len(q_shape) != 4 or len(v_shape) != 4:
         name, shape = ("q", q_shape) if len(q_shape) != 4 else ("v", v_shape)
@@ -95,7 +95,8 @@ def attention_shape(q: Any, v: Any) -> tuple[int, int, int, int]:
 def _attention_fields(arrays: Sequence[Any], options: Sequence[Any], seed: int) -> dict[str, Any]:
     q, k, v, out, lse, mask, kv_lengths, *extras = arrays
     scale, softcap, causal, align, offset, left, right, dropout = options
-    # Each field that is given adds to a tiny call's time, and a display takes a third of the time of dict(zip(...)).
+    # Each field costs a tiny call time, so defaults are left out. A dict literal is three times as fast as
+    # dict(zip(...)).
     fields = {"q": q, "k": k, "v": v, "out": out, "lse": lse, "mask": mask, "scale": scale}
     if causal or align or softcap or kv_lengths is not None:
         fields["kv_lengths"], fields["softcap"], fields["causal"], fields["align"] = kv_lengths, softcap, causal, align
@@ -126,7 +127,7 @@ def attention_backward(
 
 
 def _norm_fields(prefix: str, arrays: Sequence[Any]) -> dict[str, Any]:
-    """From x, weight and bias. An RMS norm has no field for a bias, not even to leave it out."""
+    """Names the arrays x, weight and bias. Absent ones are omitted, since RMS norm's struct has no `bias` at all."""
     return {prefix + name: x for name, x in zip(("x", "weight", "bias"), arrays, strict=True) if x is not None}
 
 
@@ -164,24 +165,25 @@ def evaluate(device: Device, text: str, operands: Sequence[Any], out: Any) -> No
 
 
 def layout_to_follow(text: str, shape: tuple[int, ...], layouts: Iterable[tuple[Any, Any]]) -> int | None:
-    """Given each operand's shape and strides, the one whose order of axes the result should have. None for row-major.
+    """The index of the operand whose axis order an expression's result should have, or None for row-major.
 
-    The library walks through memory in the result's order, so that of operands which are all transposed should be too.
+    `layouts` has each operand's shape and strides. The library walks memory in the result's order, so if all the
+    full-size operands are transposed, the result should be too.
     """
     followed = None
     for index, (own_shape, strides) in enumerate(() if "@" in text else layouts):
         if own_shape != shape:
             continue
-        steps = [abs(stride) for size, stride in zip(shape, strides, strict=True) if size != 1]
-        if 0 not in steps:
-            if steps == sorted(steps, reverse=True):
+        moving = [abs(stride) for size, stride in zip(shape, strides, strict=True) if size != 1]
+        if 0 not in moving:
+            if moving == sorted(moving, reverse=True):
                 return None
             followed = index if followed is None else followed
     return followed
 
 
 def product_shape(a: Any, b: Any, out: Any = None) -> tuple[int, ...]:
-    """As NumPy's matmul, which `out` must agree with. The sizes may be PyTorch's symbols."""
+    """The shape of a @ b by NumPy's rules, which `out` must have if it is given. The sizes may be SymInts."""
     left, right = tuple(a.shape), tuple(b.shape)
     if not left or not right:
         raise _mismatch(left, right, "each needs an axis")
@@ -218,7 +220,8 @@ class Packed:
         self._copy = native.Packed(context, weight.T)
         self.shape: tuple[int, ...] = tuple(weight.shape)
         self.dtype: Any = weight.dtype
-        # A PyTorch operator can be given only a number. A random one cannot, in a stored graph, name other weights.
+        # A PyTorch operator cannot take this object, so it takes this key. The key is random, so that a graph that was
+        # saved in another process cannot name the wrong weights.
         self._key = int.from_bytes(os.urandom(7), "little")
         packed_by_key[self._key] = self
 
@@ -228,7 +231,7 @@ _WEIGHT_SHAPE = "[out_features, in_features]"
 
 
 def linear_shape(x: Any, weight: Any, bias: Any) -> tuple[int, ...]:
-    """That of the output."""
+    """The shape of a linear layer's output."""
     x_shape, weight_shape = tuple(x.shape), tuple(weight.shape)
     if len(weight_shape) != 2:
         raise ValueError(f"linear: weight has shape {list(weight_shape)}, and must be {_WEIGHT_SHAPE}")
@@ -240,7 +243,7 @@ def linear_shape(x: Any, weight: Any, bias: Any) -> tuple[int, ...]:
 
 
 def _explain_dtypes(x: Any, weight: Any, bias: Any) -> None:
-    """Raises what gemm would, in linear's own terms."""
+    """Raises an error in terms of x, weight and bias if their dtypes are why gemm refused the call."""
     names = {}
     for name, array in ("x", x), ("weight", weight), ("bias", bias):
         names[name] = "float32" if array is None else str(array.dtype).removeprefix("torch.")

@@ -16,7 +16,7 @@ class Owner(NamedTuple):
 
 
 def describe(name: str, array: Any) -> Description:
-    """On a GPU, the default stream is made to wait until the array is ready."""
+    """Exports an array through DLPack. On a GPU, its library makes the default stream wait until the data is ready."""
     stream = _DEFAULT_STREAMS.get(array.__dlpack_device__()[0])
     keywords = {} if stream is None else {"stream": stream}
     try:

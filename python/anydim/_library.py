@@ -7,13 +7,13 @@ from pathlib import Path
 
 
 def _library_folders() -> list[str]:
-    """Where the loader would find libanydim: first where the process has it from already, if it has."""
+    """The folders where libanydim may be: that of a copy that is already loaded, and then LD_LIBRARY_PATH."""
     maps = Path("/proc/self/maps")
     loaded = re.findall(rb" (/.*)/libanydim\.so", maps.read_bytes()) if maps.exists() else []
     return [*map(os.fsdecode, loaded[:1]), *filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))]
 
 
-# A wheel has it inside the package. In a checkout, the build leaves it beside the library.
+# A wheel has the extension inside the package. In a checkout, the build leaves it beside the library.
 for _folder in _library_folders():
     if os.path.exists(f"{_folder}/anydim/_native.abi3.so"):
         sys.modules[__package__].__path__.append(os.path.abspath(f"{_folder}/anydim"))
@@ -37,7 +37,7 @@ def _inherits_openmp() -> bool:
         return True
 
 
-_THREADS_WERE_LOST = _inherits_openmp()  # Before the library brings in an OpenMP of its own.
+_THREADS_WERE_LOST = _inherits_openmp()  # Asked before loading the library, which links OpenMP itself.
 
 try:
     import anydim._native as native

@@ -75,22 +75,25 @@ def _pattern(
     if attention_mask.dtype != torch.bool or attention_mask.ndim != 2 or attention_mask.shape[0] != batch_size:
         return None
     padding: Any = prepare_padding_mask(attention_mask, kv_length, kv_offset)
-    may_read = not is_tracing(padding) and (padding.is_cpu or not is_static)  # Static steps never wait for a GPU.
+    # With a static cache, never sync with a GPU.
+    may_read = not is_tracing(padding) and (padding.is_cpu or not is_static)
     return mask_functions.with_padding(pattern, padding[:, kv_offset : kv_offset + kv_length], may_read)
 
 
 def _mask(
     *, batch_size: int, q_length: int, kv_length: int, allow_is_causal_skip: bool = True, **keywords: Any
 ) -> Tensor | None:
-    """A boolean mask of everything: padding, causality, windows, chunks and packed sequences.
+    """The function for AttentionMaskInterface: a boolean mask of padding, causality, windows, chunks and packing.
 
-    SDPA's is None where it would be plainly causal or all true, and each layer's `is_causal` must then tell which. Some
-    models' flags are wrong (Pegasus-X, PaliGemma), so this mask tells it itself.
+    SDPA's function returns None for a mask that is plainly causal or all true, and each layer's `is_causal` must then
+    tell which. Some models' flags are wrong (Pegasus-X, PaliGemma), so this always returns a mask, a lazy one if it
+    can.
     """
     keywords |= {"batch_size": batch_size, "q_length": q_length, "kv_length": kv_length}
     pattern = _pattern(**keywords)
     if pattern is None:
-        # Not where a static cache is first filled, and the queries stand at the first keys.
+        # A skipped mask becomes one that is aligned at the end. That would be wrong in the prefill of a static cache,
+        # where the queries stand at the first keys.
         may_skip = allow_is_causal_skip and (q_length == 1 or q_length == kv_length)
         mask = sdpa_mask(allow_is_causal_skip=may_skip, **keywords)
         if mask is not None:
@@ -103,16 +106,16 @@ def _mask(
 
 
 def _is_as_made(mask: ImpliedMask, query: Tensor, key: Tensor, has_bias: bool) -> bool:
-    """Whether its pattern holds for this call."""
+    """Whether the mask's pattern still holds: it has not been materialized, and it fits this call's shapes."""
     if mask.elements is not None or query.ndim != 4 or key.ndim != 4:
         return False
-    if has_bias and mask.pattern.offsets is not None:  # Packing merges the batch's rows, and a bias does not follow.
+    if has_bias and mask.pattern.offsets is not None:  # Packing flattens the batch, and the bias would not match.
         return False
     return mask.shape == (query.shape[0], 1, query.shape[2], key.shape[2]) and key.shape[0] == query.shape[0]
 
 
 def _options_of(pattern: Pattern, query: Tensor, key: Tensor, keywords: dict[str, Any]) -> dict[str, Any]:
-    """As keywords of anydim.attention, but for the mask."""
+    """The pattern as keywords of anydim.attention, except for `mask`."""
     options = {"causal": pattern.causal, "window": pattern.window, "align": pattern.align, "offset": pattern.offset}
     vectors = {"kv_starts": pattern.kv_starts, "kv_lengths": pattern.kv_lengths}
     is_padded = pattern.mask is not None or pattern.kv_starts is not None or pattern.kv_lengths is not None
@@ -132,7 +135,7 @@ def _configured_window(module: Any) -> int | None:
 
 
 def _batching_options(module: torch.nn.Module, has_mask: bool, keywords: dict[str, Any]) -> dict[str, Any]:
-    """Continuous batching makes no mask. It packs the requests, and gathers the keys of each."""
+    """The options under continuous batching, which makes no mask: it packs the requests and gathers each one's keys."""
     if has_mask or not isinstance(keywords.get("cu_seq_lens_k"), Tensor):
         raise _refusal(type(module), "has a mask, a bias or a cache of its own, which continuous batching cannot pack")
     # Some layers (Phi-MoE, Qwen2-MoE) leave their window to the mask alone.
@@ -204,7 +207,7 @@ def _refuse_flash_name(module: torch.nn.Module, *_: Any, **__: Any) -> NoReturn:
 
 
 def _check_model(model: PreTrainedModel) -> None:
-    """Transformers accepts any registered name for any model, and one that is not ready would misread the mask."""
+    """Refuses a model that would misread anydim's masks. Transformers lets any model take any registered name."""
     kind = type(model)
     names: dict[str, Any] = {}  # The globals of the modules that define it.
     for base in kind.__mro__:

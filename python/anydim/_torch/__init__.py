@@ -1,4 +1,8 @@
-"""The operations on PyTorch tensors. torch.compile traces this file, and stops at the operators."""
+"""The operations on PyTorch tensors.
+
+Each tries the shortcut past the dispatcher first (shortcut.py). Failing that, it checks its arguments and calls an
+operator of torch.ops.anydim. Dynamo traces through this file, and records those operators in its graph.
+"""
 
 import functools
 from collections.abc import Iterable, Sequence
@@ -30,7 +34,7 @@ _SAVE_EVERYTHING = functools.partial(create_selective_checkpoint_contexts, lambd
 
 
 def check(required: dict[str, Any], **optional: Any) -> None:
-    """That these are dense tensors, on one device."""
+    """Checks that the arguments are dense tensors on one device. The optional ones may be None."""
     device = None
     for name, tensor in {**required, **optional}.items():
         if tensor is None and name in optional:
@@ -45,7 +49,7 @@ def check(required: dict[str, Any], **optional: Any) -> None:
 
 
 def is_causal_bias(mask: object) -> bool:
-    """Whether it is a tensor whose elements mean nothing. By name, since that class takes seconds to import."""
+    """Whether the mask is a CausalBias, which has no real elements. By name, since importing it takes seconds."""
     return type(mask).__name__ == "CausalBias"
 
 
@@ -57,7 +61,7 @@ def refuse_gradients(what: str, tensors: dict[str, Any]) -> None:
 
 
 def _check_writing(out: Tensor, /, **inputs: Tensor | None) -> None:
-    """That nothing would follow these tensors through a call with `out`, which has no derivatives and no batches."""
+    """Refuses a call with `out=` under autograd or torch.func, since such a call has no derivative and no vmap rule."""
     tensors = {**inputs, "out": out}
     refuse_gradients("a call with out=", tensors)
     is_transformed = torch._C._are_functorch_transforms_active()
@@ -71,7 +75,7 @@ def _check_writing(out: Tensor, /, **inputs: Tensor | None) -> None:
 
 
 def _listed(integers: Any, beside: Tensor) -> Any:
-    """A list as a tensor, and anything else as it is."""
+    """Converts a list of integers to a tensor on the device of `beside`. Anything else is returned as it is."""
     if isinstance(integers, (list, tuple)):
         return torch.tensor(integers, dtype=None if integers else torch.int32, device=beside.device)
     return integers
@@ -83,7 +87,7 @@ def _check_integers(name: str, tensor: Tensor) -> None:
 
 
 def as_int32(name: str, tensor: Tensor) -> Tensor:
-    """Clamped, so that no value wraps into one that is valid."""
+    """Converts integers to int32. They are clamped, so that an invalid value cannot wrap around into a valid one."""
     _check_integers(name, tensor)
     return tensor if tensor.dtype == torch.int32 else tensor.long().clamp(-(2**31), 2**31 - 1).int()
 
@@ -93,7 +97,7 @@ def _draw_seed() -> Tensor:
 
 
 def _draw_seed_once() -> Tensor:
-    """To meet a budget of memory, torch.compile would otherwise draw another for the backward pass."""
+    """Draws a seed that torch.compile must save. Under a memory budget it might redraw it for the backward pass."""
     if torch._functorch.config.activation_memory_budget == 0:
         raise NotImplementedError("attention: an activation_memory_budget of 0 leaves no room for dropout's seed")
     seed: Tensor = checkpoint(_draw_seed, use_reentrant=False, context_fn=_SAVE_EVERYTHING)
@@ -109,7 +113,7 @@ def dropout_seed(dropout: float, seed: int | None = None) -> Tensor | None:
 
 
 def _checked_attention(problem: _calls.Problem) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-    """The operator's tensors from q to the seed, and its extras."""
+    """Checks a problem's tensors. Returns the operator's arguments from q to the seed, and its trailing extras."""
     (q, k, v, out, _, mask, kv_lengths, *extras), options, seed = problem
     check({"q": q, "k": k, "v": v}, mask=mask, out=out)
     if is_causal_bias(mask):

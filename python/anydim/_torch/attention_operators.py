@@ -1,4 +1,4 @@
-"""Attention and its gradients, as operators. Each ends with the fields of Arguments."""
+"""Attention and its backward pass as PyTorch operators. The schema of each ends with the fields of `Arguments`."""
 
 import math
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from .shortcut import try_directly
 
 
 class Arguments(NamedTuple):
-    """Those of a forward call. PyTorch leaves out the extras at the end that are None."""
+    """The arguments of the forward operator. The dispatcher drops trailing ones that are None, hence the defaults."""
 
     q: Any
     k: Any
@@ -41,7 +41,7 @@ class Arguments(NamedTuple):
     block_table: Any = None
 
 
-# Places among them.
+# In Arguments, the tensors come first, then the scalar options, and then the optional tensors of _calls.EXTRAS.
 OPTIONS_START, EXTRAS_START = Arguments._fields.index("scale"), Arguments._fields.index("sinks")
 
 _ARGUMENTS = (
@@ -63,8 +63,8 @@ def _read_seed(seed: Tensor | None, q: Tensor) -> int:
 
 def _allocate_out(q: Tensor, v: Tensor) -> Tensor:
     shape = _, heads, queries, dim = _calls.attention_shape(q, v)
-    # As in PyTorch, a q that is stored [B, L, H, D] gives an output that is, whose heads merge without a copy.
-    # One that is broadcast over its heads is not stored so.
+    # As in PyTorch, if q is stored as [B, L, H, D] then so is the output, whose heads then merge without a copy. A head
+    # stride of 0 is a broadcast, and not that layout.
     _, head_stride, query_stride, _ = q.stride()
     if 0 < head_stride < query_stride:
         return allocate(q, shape, (queries * heads * dim, dim, heads * dim, 1))
@@ -93,7 +93,7 @@ def _attend(*arguments: Any) -> tuple[Tensor, Tensor]:
 
 
 def _differentiable(arguments: Sequence[Any], absent: Any = None) -> list[Any]:
-    """The entries for q, k, v, the mask and the sinks, which is the order of `wanted` and of the gradients."""
+    """Picks the entries for q, k, v, the mask and the sinks, which is the order of `wanted` and of the gradients."""
     return [*arguments[:4], arguments[EXTRAS_START] if len(arguments) > EXTRAS_START else absent]
 
 
@@ -126,11 +126,13 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
 
 
 def _gradients_through_lse(wanted: list[bool], grad_lse: Tensor, lse: Tensor, call: Arguments) -> Gradients:
-    # A score's gradient is weight * grad_out·(v - out). With v = 0 and out = -1 it is weight * grad_out, as for lse.
+    """The inputs' gradients for a gradient of lse, from a second call of the ordinary backward kernel."""
+    # That kernel computes dS = P * grad_out·(v - out), where P is the softmax. lse needs dS = P * grad_lse, which is
+    # the same with v = 0, out = -1 and grad_out = grad_lse.
     zeros, minus_ones = call.v.new_zeros(()).expand(*call.v.shape[:3], 1), lse.new_full((), -1).expand(*lse.shape, 1)
     wants_q, wants_k, _, wants_mask, wants_sinks = wanted
-    # A mask that is the same for all of a row's keys moves no weight from one key to another, and the library relies on
-    # that. But it shifts lse by its own value times the weight of the keys: 1, less what the sink takes.
+    # A mask that is constant along a row does not change the softmax, and the kernel relies on that. It does shift lse,
+    # with a derivative of the keys' total weight: 1, less the sink's. So that gradient is computed here.
     shifts_rows = wants_mask and (call.mask.ndim == 0 or call.mask.shape[-1] == 1)
     wanted = [wants_q, wants_k, False, wants_mask and not shifts_rows, wants_sinks]
     call = call._replace(v=zeros, seed=None, dropout=0.0)
@@ -148,7 +150,10 @@ def _gradients_through_lse(wanted: list[bool], grad_lse: Tensor, lse: Tensor, ca
 def input_gradients(
     needs: Sequence[Any], grads: Sequence[Tensor | None], results: Sequence[Tensor], arguments: Sequence[Any]
 ) -> Gradients:
-    """From those of out and lse. `needs` and the gradients follow the arguments, and may end early."""
+    """The gradients of the arguments, given `grads` of (out, lse).
+
+    `needs` and the result are in the order of `Arguments`, and may both be shorter than it.
+    """
     wanted, (grad_out, grad_lse) = _differentiable(needs, False), grads
     gradients: Gradients = (None,) * len(wanted)
     if grad_out is not None:
@@ -165,11 +170,11 @@ def _backward(ctx: Any, *grads: Tensor | None) -> Gradients:
     return input_gradients(ctx.needs_input_grad, grads, (out, lse), arguments)
 
 
-# ---- vmap: the examples join the batch where they can.
+# ---- vmap: where possible, the mapped axis is folded into the batch axis.
 
 
 def _can_fold(call: Arguments) -> bool:
-    """What dropout drops depends on the batch's index, sinks serve a whole batch, and packed tensors have none."""
+    """Not with dropout, which depends on the batch index, nor with packed or paged sequences, or mapped sinks."""
     are_absent = all(x is None for x in (call.seed, call.q_offsets, call.kv_offsets, call.block_table))
     return are_absent and is_shared(call.sinks)
 
@@ -216,7 +221,7 @@ def _differentiate_examples(count: int, wanted: list[bool], *arguments: Any) -> 
     return *gradients, grad_mask, None
 
 
-# ---- Arithmetic, counted as PyTorch counts that of its own attention: each sequence whole, with no regard to masks.
+# ---- FLOPs, counted as PyTorch counts those of its own attention: all the scores of each sequence, masked or not.
 
 
 def _score_count(call: Arguments) -> Any:
@@ -237,7 +242,7 @@ def flops(*arguments: Any) -> Any:
 
 def _backward_flops(wanted: Any, grad_out: Any, out: Any, lse: Any, *arguments: Any) -> Any:
     call = Arguments(*arguments)
-    # Two gradients of each product, and the scores again.
+    # Five GEMMs: the scores again, dQ and dK, over D; and dP and dV, over Dv.
     return 2 * _score_count(call) * (3 * call.q.shape[3] + 2 * call.v.shape[3])
 
 
@@ -267,9 +272,9 @@ attention_backward = define(
 
 
 def attend_without_lse(q: Tensor, k: Tensor, v: Tensor, mask: Any, kv_lengths: Any, seed: Any, *rest: Any) -> Tensor:
-    """A kernel for the shortcut alone. `rest` is the extras, if there are any, and then the AttentionOptions."""
+    """The kernel that `try_directly` runs. `rest` is the extras, if there are any, and then the AttentionOptions."""
     out = _allocate_out(q, v)
-    arrays = (q, k, v, out, None, mask, kv_lengths) + rest[:-1]  # noqa: RUF005  To unpack takes longer.
+    arrays = (q, k, v, out, None, mask, kv_lengths) + rest[:-1]  # noqa: RUF005  Faster than unpacking.
     _calls.attention(context_of(q), arrays, rest[-1], 0 if seed is None else _read_seed(seed, q))
     return out
 
@@ -277,6 +282,6 @@ def attend_without_lse(q: Tensor, k: Tensor, v: Tensor, mask: Any, kv_lengths: A
 def attention_without_lse(
     tensors: tuple[Any, ...], options: _calls.AttentionOptions, extras: tuple[Any, ...] = ()
 ) -> Tensor:
-    """`tensors` are the operator's, from q to the seed."""
+    """Attention's output, by the shortcut or else the operator. `tensors` are its arguments from q to the seed."""
     out = try_directly(attend_without_lse, tensors + extras, options)
     return attention(*tensors, *options, *extras)[0] if out is None else out

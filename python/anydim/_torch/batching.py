@@ -1,7 +1,7 @@
-"""What the operators' rules under torch.vmap share.
+"""Helpers for the operators' batching rules, which torch.vmap uses. An example is one index of the mapped axis.
 
 A rule takes the number of examples, and then the operator's arguments. Each tensor has gained a first axis: of that
-size, or of 1 if all the examples share it. The rule gives the operator's results, each with a first axis of examples.
+size, or of 1 if it is not mapped. The rule returns the operator's results, each with the examples on its first axis.
 """
 
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_map, tree_map_only
 
 
 def adapt(rule: Callable[..., Any]) -> Callable[..., Any]:
-    """To the form that torch.library.register_vmap takes."""
+    """Wraps such a rule in the signature that torch.library.register_vmap takes."""
 
     def lead(argument: Any, axis: int | None) -> Any:
         if not isinstance(argument, Tensor):
@@ -29,6 +29,7 @@ def adapt(rule: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def is_shared(*tensors: Tensor | None) -> bool:
+    """Whether all the examples share each of these tensors."""
     return all(tensor is None or tensor.shape[0] == 1 for tensor in tensors)
 
 
@@ -37,17 +38,17 @@ def first(tensor: Tensor | None) -> Tensor | None:
 
 
 def for_each(count: int, tensor: Tensor) -> Tensor:
-    """A view in which each example has its own, even if they share it."""
+    """Expands the first axis to `count`, for a tensor that the examples may share."""
     return tensor.expand(count, *tensor.shape[1:])
 
 
 def with_rank(tensor: Tensor, rank: int) -> Tensor:
-    """Adds axes of 1 after the first, so that examples broadcast against examples, and the rest as they would alone."""
+    """Inserts axes of size 1 after the first, so that the examples stay lined up when tensors broadcast."""
     return tensor[(slice(None), *[None] * (rank - tensor.ndim))]
 
 
 def one_by_one(operator: Callable[..., Any], count: int, *arguments: Any) -> Any:
-    """The rule of last resort."""
+    """The fallback rule: calls the operator on each example, and stacks the results."""
     arguments = tree_map_only(Tensor, lambda tensor: for_each(count, tensor), arguments)
     results = [operator(*tree_map_only(Tensor, itemgetter(i), arguments)) for i in range(count)]
     return tree_map(lambda *parts: None if parts[0] is None else torch.stack(parts), *results)

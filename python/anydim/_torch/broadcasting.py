@@ -1,4 +1,4 @@
-"""Attention as PyTorch means it, with any leading axes and under autocast, in terms of the library's four axes."""
+"""Maps PyTorch's SDPA, with its arbitrary leading axes, broadcasting and autocast, onto the library's [B, H, L, D]."""
 
 import math
 from typing import Any
@@ -36,7 +36,7 @@ def _expanded(tensor: Tensor, leading: list[int]) -> Tensor:
 
 
 def _broadcast(q: Tensor, k: Tensor, v: Tensor, enable_gqa: bool) -> tuple[Tensor, Tensor, Tensor]:
-    """Gives all three, which have one rank, the same batch axes, and k and v the same heads."""
+    """Expands q, k and v, which have one rank, to the same batch axes, and k and v to the same number of heads."""
     leading = []
     for axis in range(q.ndim - 2):
         sizes = q.shape[axis], k.shape[axis], v.shape[axis]
@@ -66,7 +66,8 @@ def _attend_batches(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, option
     batches = q.shape[:-3]
     if mask is not None and any(size != 1 for size in mask.shape[:-3]):
         if mask.shape[:-3] != batches and mask.shape[-2] != 1 and q.shape[0] > 0:
-            # One batch axis could hold this mask only as copies, each as large as the scores.
+            # Flattening the batch axes would materialize the broadcast mask at the size of the scores, so loop over the
+            # first of them instead.
             masks = [mask.squeeze(0)] * q.shape[0] if mask.shape[0] == 1 else mask.unbind()
             parts = zip(q.unbind(), k.unbind(), v.unbind(), masks, strict=True)
             return torch.stack([_attend_batches(*part, options) for part in parts])
@@ -85,7 +86,7 @@ def _needs_no_reshaping(q: Tensor, k: Tensor, v: Tensor, enable_gqa: bool) -> bo
 
 
 def _attend_as_given(q: Tensor, k: Tensor, v: Tensor, mask: Any, options: AttentionOptions, enable_gqa: bool) -> Any:
-    """None if there is more to do than to call the library."""
+    """The fast path. None if the call needs dropout, autocast or reshaping, or has mismatched dtypes."""
     if (
         options.dropout
         or torch._C._is_any_autocast_enabled()

@@ -1,7 +1,8 @@
 """Gives an operator its gradients, under autograd and at each level of torch.func's transforms.
 
-torch.library's register_autograd serves only autograd: torch.func.grad rejects it, and a tangent is silently dropped.
-The kernel here does as those of PyTorch's own operators do. It records one level, and hands the call to the next.
+torch.library's register_autograd serves only plain autograd: torch.func.grad rejects it, and a forward-mode tangent is
+silently dropped. So this registers an Autograd kernel that works as those of PyTorch's own operators do: it records a
+node for the current level, and redispatches to the next.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -46,11 +47,13 @@ def allocate_wanted(inputs: Sequence[Any], wanted: Sequence[bool]) -> Gradients:
 def autograd_kernel(
     operator: Any, backward: Callable[..., Gradients] | None, save: Callable[..., None] | None
 ) -> Callable[..., Any]:
-    """`save` and `backward` are as an autograd.Function's `setup_context` and `backward`.
+    """Makes the kernel for an operator's Autograd dispatch key.
 
-    The gradients of the last arguments may be left out, and `ctx.needs_input_grad` has one entry too many at its end.
-    A Function does not look inside lists. So an operator whose result is a list has all its tensors in its first
-    argument, a list too, and the gradients and `ctx.needs_input_grad` are those of that list's elements.
+    `save` and `backward` are as an autograd.Function's `setup_context` and `backward`, except that `backward` may leave
+    out trailing gradients, and `ctx.needs_input_grad` has one extra entry at its end.
+
+    A Function does not look inside lists. So an operator that returns a list must take all its tensors as one list, in
+    its first argument. The gradients and `ctx.needs_input_grad` then refer to that list's elements.
     """
     names = [argument.name for argument in operator._schema.arguments]
     has_lists = isinstance(operator._schema.returns[0].type, torch.ListType)
@@ -62,7 +65,7 @@ def autograd_kernel(
     def record(ctx: Any, *given: Any) -> Any:
         keys, sees_tangents, rest = given[-1]
         arguments = (list(given[:-1]), *rest) if has_lists else given[:-1]
-        # A Function turns both modes off, and the outer transforms need them.
+        # A Function's forward runs with reverse and forward mode off, but the outer transforms need them on.
         with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(sees_tangents):
             results = run_below(keys, arguments)
         if save:
@@ -88,7 +91,7 @@ def autograd_kernel(
         if forward_ad._current_level >= 0:
             for name, argument in zip(names, arguments, strict=False):  # Those at their defaults are left out.
                 refuse_tangent(name, argument)
-        tensors = arguments[0] if has_lists else arguments  # PyTorch's test does not look into a list that has None.
+        tensors = arguments[0] if has_lists else arguments  # _any_requires_grad skips a list that holds a None.
         if not (torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)):
             return run_below(keys, arguments)
         if not backward:

@@ -1,4 +1,4 @@
-"""Runs a call where its tensors are, with PyTorch's threads, or its stream and its allocator."""
+"""Contexts that follow PyTorch: its thread count on a CPU, and its current stream and caching allocator on a GPU."""
 
 import functools
 import threading
@@ -17,7 +17,7 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def device_name(device: torch.device) -> str:
-    """The library's. A ROCm build of PyTorch calls AMD's cards "cuda" too."""
+    """The library's name for a device. A ROCm build of PyTorch calls AMD's cards "cuda" too."""
     return str(device).replace("cuda", "hip") if torch.version.hip else str(device)
 
 
@@ -29,7 +29,8 @@ def _describe(tensor: Tensor) -> Description:
 
 def _open(device: torch.device) -> native.Context:
     if device.type == "cpu":
-        # OpenMP's threads are PyTorch's too, and a team of another size would end some and start others.
+        # PyTorch shares the OpenMP runtime, which would stop and start threads if the two used teams of different
+        # sizes.
         return native.Context("cpu", describe=_describe, threads=torch.get_num_threads)
     if device.type != "cuda":
         raise ValueError(f"the tensors are on {device}, and anydim runs on CPUs and on NVIDIA and AMD GPUs")
@@ -42,7 +43,7 @@ def _open(device: torch.device) -> native.Context:
 
 
 class _Contexts(threading.local):
-    """Each thread has its own on each device, so calls share nothing and take no lock."""
+    """Each thread has its own context on each device, so calls share nothing and take no lock."""
 
     def __init__(self) -> None:
         self._by_device: dict[torch.device, native.Context] = {}
@@ -60,11 +61,12 @@ context_on = contexts.on
 
 
 def context_of(tensor: Tensor) -> native.Context:
-    """To make a torch.device and look it up would take longer."""
+    """As `context_on(tensor.device)`, but faster on a CPU, where it makes no torch.device."""
     return contexts.cpu if tensor.is_cpu else contexts.on(tensor.device)
 
 
-# As the code that Inductor generates allocates. Tensor.new_empty takes half as long as PyTorch's whole tiny product.
+# The allocator that Inductor's generated code uses. Tensor.new_empty alone takes half as long as a whole tiny
+# torch.matmul.
 empty_on_cpu: Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], Tensor] = _empty_strided_cpu
 
 
@@ -79,7 +81,7 @@ def _dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
 def allocate(
     like: Tensor, shape: tuple[int, ...], strides: tuple[int, ...] | None = None, dtype: torch.dtype | None = None
 ) -> Tensor:
-    """On the device of `like`, which may be a fake tensor, and by default in its dtype."""
+    """An uninitialized tensor on the device of `like`, which may be a fake tensor, and by default in its dtype."""
     if type(like) is Tensor and like.is_cpu:
         return empty_on_cpu(shape, strides or _dense_strides(shape), dtype or like.dtype)
     return (

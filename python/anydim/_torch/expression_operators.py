@@ -19,7 +19,7 @@ def _evaluate_into(out: Tensor, text: str, operands: list[Tensor]) -> None:
 
 
 def _outline(tensor: Tensor) -> _calls.Description:
-    """With no data. The library cannot follow symbols, so int() ties a compiled graph to these sizes."""
+    """A tensor's dtype and shape, without data. The library takes no SymInts, so int() specializes a graph on them."""
     return _calls.Description(0, dtype_name(tensor.dtype), tuple(map(int, tensor.shape)), (0,) * tensor.ndim, "cpu")
 
 
@@ -41,7 +41,7 @@ def compute(text: str, operands: list[Tensor], dtype: torch.dtype) -> Tensor:
 
 
 def compute_directly(text: str, operands: list[Tensor], dtype: torch.dtype) -> Tensor:
-    """A kernel for the shortcut alone, in which the extension reads the shapes by itself."""
+    """As `compute`, for the shortcut: its tensors are real, so the extension can read their shapes itself."""
     out = _allocate_shaped(text, operands, dtype, _calls.program(text).result_shape(operands))
     _evaluate_into(out, text, operands)
     return out
@@ -64,8 +64,8 @@ def _save_sides(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None
 def _summed_product(left: Tensor, right: Tensor, shape: torch.Size) -> Tensor:
     """left @ right, summed over the leading axes along which `shape` was broadcast.
 
-    Those axes join the inner sum, so that no product is stored for each user of a shared weight. That may copy the
-    sides, and is not done where they are larger than the products.
+    Where it pays, those axes are folded into the GEMM's k, so that the gradient of a shared weight is not stored once
+    for each batch. Folding may copy both sides, so it is skipped if they are much larger than the products.
     """
     rank = max(left.ndim, right.ndim)
     left, right = (side.view((1,) * (rank - side.ndim) + side.shape) for side in (left, right))

@@ -1,4 +1,4 @@
-"""FlashAttention's layouts and conventions, which PyTorch's operators for it share, in the library's terms."""
+"""Converts between the library's conventions and FlashAttention's, which PyTorch's flash operators share."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ def heads_last(tensor: Tensor, is_packed: bool) -> Tensor:
 
 
 def window_of(window_size: Any) -> tuple[int, int]:
-    """Any negative reach is no bound."""
+    """Converts FlashAttention's `window_size`, in which any negative number means no bound, to (left, right)."""
     if isinstance(window_size, Tensor):
         window_size = window_size.tolist()
     if not isinstance(window_size, (tuple, list)) or len(window_size) != 2:
@@ -33,5 +33,5 @@ def window_of(window_size: Any) -> tuple[int, int]:
 
 
 def flip_empty_rows(lse: Tensor, to: float) -> Tensor:
-    """The lse of a row with no key is -inf in the library, and +inf in FlashAttention."""
+    """Gives rows with no key the lse `to`, which is -inf in the library and +inf in FlashAttention."""
     return torch.where(lse == -to, to, lse)

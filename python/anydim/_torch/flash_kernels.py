@@ -28,7 +28,7 @@ def _problem(
     block_table: Tensor | None = None,
     num_splits: int | None = None,  # It would choose only how the work is divided.
 ) -> tuple[_calls.Attention, _calls.AttentionOptions]:
-    """`tensors` are the query, key, value and output. The keywords are the operators'."""
+    """The library's arrays and options. `tensors` are (query, key, value, out), and the keywords are ATen's."""
     if alibi_slopes is not None:
         raise NotImplementedError("PyTorch's backward pass would leave out alibi_slopes: use anydim.attention for them")
     query, key, value, out = tensors
@@ -92,7 +92,7 @@ def _backward(grad_out: Tensor, *arguments: Any, **options: Any) -> tuple[Tensor
 
 
 class Registration:
-    """PyTorch makes one when anydim is activated, and removes it when another implementation is."""
+    """Registers the kernels. PyTorch creates this when anydim is activated, and removes it on activating another."""
 
     def __init__(self) -> None:
         library = torch.library.Library("aten", "IMPL")

@@ -1,7 +1,7 @@
-"""Several problems of attention, as one operator.
+"""Grouped attention as one PyTorch operator.
 
-A schema has no lists of structs, so the problems' arguments stand one after another in three lists: the tensors, the
-real numbers and the integers. The results are each problem's out and lse in turn.
+A schema cannot have a list of structs, so the problems' arguments are concatenated into three flat lists: tensors,
+floats and integers. The result is the list [out0, lse0, out1, lse1, ...].
 """
 
 import math
@@ -17,11 +17,11 @@ from .derivatives import Gradients
 from .device import context_on
 from .registry import define
 
-_TENSORS, _REALS, _INTEGERS = OPTIONS_START + len(_calls.EXTRAS), 3, 5  # For each problem.
+_TENSORS, _REALS, _INTEGERS = OPTIONS_START + len(_calls.EXTRAS), 3, 5  # How many of each one problem has.
 
 
 def _tensors_of(arguments: Sequence[Any]) -> list[Any]:
-    """Of a sequence that follows the arguments and may end early, the entries for the tensors."""
+    """Picks the tensors' entries from a sequence in the order of `Arguments`. Missing ones at the end become None."""
     entries = [*arguments[:OPTIONS_START], *arguments[EXTRAS_START:]]
     return entries + [None] * (_TENSORS - len(entries))
 

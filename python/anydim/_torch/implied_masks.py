@@ -1,4 +1,4 @@
-"""Boolean masks that say what they are, and take no memory unless someone reads their elements."""
+"""Lazy boolean masks. Each carries a description of its pattern, and is materialized only if its elements are read."""
 
 from typing import Any, Literal, NamedTuple
 
@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-# What a model, or torch.compile, asks in order to learn what kind of tensor it has.
+# The metadata that models and torch.compile read from a tensor. These must not materialize the mask.
 _QUESTIONS = """
     shape size ndim dim numel dtype device layout stride storage_offset untyped_storage requires_grad grad grad_fn
     _base _version _is_view is_leaf is_inference is_conj is_neg is_nested is_sparse is_mkldnn is_quantized is_meta
@@ -25,7 +25,7 @@ class Pattern(NamedTuple):
     kv_starts: Tensor | None = None
     kv_lengths: Tensor | None = None
     mask: Tensor | None = None  # [B, 1, 1, Lk]: padding that is not known to lie only at the ends.
-    offsets: Tensor | None = None  # Of packed sequences, through all B * L tokens. There is then no padding.
+    offsets: Tensor | None = None  # The cu_seqlens of sequences packed into all B * L tokens. They exclude padding.
 
     def elements(self, shape: tuple[int, ...], device: torch.device) -> Tensor:
         batch, _, queries, keys = shape
@@ -51,10 +51,10 @@ class Pattern(NamedTuple):
 
 
 class ImpliedMask(Tensor):
-    """Stands for its pattern. Any of PyTorch's functions is given the elements instead."""
+    """A tensor that stands for `pattern`. A PyTorch function that needs its elements gets the materialized mask."""
 
     pattern: Pattern
-    elements: Tensor | None  # Once they have been asked for, after which they may have been changed.
+    elements: Tensor | None  # Set once it is materialized. The model may then change it, so `pattern` no longer holds.
 
     def spell_out(self) -> Tensor:
         if self.elements is None:

@@ -1,7 +1,8 @@
-"""Finds the Pattern of a mask that is given as a function of (batch, head, query, key), as Transformers gives it.
+"""Finds the Pattern of a mask that Transformers gives as a function of (batch, head, query, key).
 
-The function is called once, on symbols, which spell out what it computes. A formula that is not known here has no
-pattern. torch.compile can trace that, though it cannot look inside a closure.
+The function is called once on symbolic indices, which record the formula that it computes as text. That text is then
+matched against the known formulas for causality, windows and packing. Unlike inspecting the function's closure, this is
+something that torch.compile can trace.
 """
 
 from collections.abc import Callable
@@ -20,7 +21,7 @@ _SAME_SEQUENCE = "(T[b,q]==T[b,k])"
 
 
 class _Symbol:
-    """The conjunction of its clauses. A symbol that is no truth value has one."""
+    """A traced value, as the `and` of its clauses. An index or a number has exactly one clause."""
 
     device = None
 
@@ -68,7 +69,7 @@ class _Symbol:
 
 
 class _Lookups(TorchFunctionMode):
-    """Lets symbols index tensors. torch.compile would not ask the symbols themselves."""
+    """Records `tensor[symbol, symbol]`. It is a mode, since under torch.compile the symbols would not be consulted."""
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> _Symbol:
         if function is Tensor.__getitem__ and isinstance(arguments[1], tuple) and len(arguments[1]) == 2:
@@ -93,7 +94,10 @@ def _tighter(reach: int, other: int) -> int:
 
 
 def read_rule(function: Callable[..., Any]) -> tuple[Pattern, Tensor | None] | None:
-    """Its causality and window; and if it packs sequences, the [B, L] numbers that say which each token belongs to."""
+    """Returns the function's causality and window, and its [B, L] sequence ids if it packs sequences, or else None.
+
+    The whole result is None if the function computes anything that a Pattern cannot express.
+    """
     try:
         with _Lookups():
             clauses = function(*[_Symbol((name, [])) for name in "bhqk"]).clauses
@@ -106,7 +110,8 @@ def read_rule(function: Callable[..., Any]) -> tuple[Pattern, Tensor | None] | N
     for text, values in clauses:
         if text == _SAME_SEQUENCE:
             continue
-        if packings:  # Positions take the place of indices, and within a sequence they differ by as much.
+        # Packed masks may compare looked-up positions, whose differences within a sequence equal those of the indices.
+        if packings:
             text = text.replace("T[b,q]", "q").replace("T[b,k]", "k")
         if text == "(k<=q)":
             causal = True
@@ -120,7 +125,11 @@ def read_rule(function: Callable[..., Any]) -> tuple[Pattern, Tensor | None] | N
 
 
 def with_padding(pattern: Pattern, is_real: Tensor, may_read: bool) -> Pattern:
-    """`is_real` is [B, Lk]. Where each row's real keys lie together, the kernels need only their ends."""
+    """Adds the padding mask `is_real`, of [B, Lk], to a pattern.
+
+    If `may_read` allows looking at its values, and each row's real keys are contiguous, it becomes `kv_starts` and
+    `kv_lengths`, which let the kernels skip the padding.
+    """
     as_mask = pattern._replace(mask=is_real[:, None, None, :])
     if not may_read:
         return as_mask
@@ -129,16 +138,17 @@ def with_padding(pattern: Pattern, is_real: Tensor, may_read: bool) -> Pattern:
     if not torch.equal(is_real, (key >= starts[:, None]) & (key < ends[:, None])):
         return as_mask
     pattern = pattern._replace(kv_starts=starts) if starts.any() else pattern
-    if pattern.kv_lengths is not None:  # These lengths place the queries too, so they must stay.
+    if pattern.kv_lengths is not None:  # These lengths also align the queries, so they cannot be changed.
         return pattern if (ends >= pattern.kv_lengths).all() else as_mask
     return pattern if (ends == len(key)).all() else pattern._replace(kv_lengths=ends)
 
 
 def packed_offsets(sequence_ids: Tensor, may_read: bool) -> Tensor:
-    """Of the sequences in all B rows together. In each row, the numbers count up from 0."""
+    """The cu_seqlens of the sequences in all B rows, laid end to end. In each row, the ids count up from 0."""
     batch, length = sequence_ids.shape
     rows = torch.arange(batch, device=sequence_ids.device)[:, None]
     ids = (sequence_ids + rows * length).flatten()
-    # Unread, there may be as many sequences as tokens. Those that do not occur are empty.
+    # Without reading the ids, the shape must allow for one sequence per token. Ids that do not occur give empty
+    # sequences.
     offsets = torch.searchsorted(ids, torch.arange(batch * length + 1, device=ids.device), out_int32=True)
     return offsets.unique_consecutive() if may_read else offsets

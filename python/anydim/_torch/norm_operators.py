@@ -44,8 +44,8 @@ def _backward(ctx: Any, grad_out: Tensor) -> Any:
     return norm_backward(ctx.needs_input_grad[:3], grad_out, *ctx.saved_tensors, *ctx.options)
 
 
-# Under vmap the examples are more rows. The library has one weight and one bias for all rows, so those of each example,
-# and their gradients, are applied around it in float32.
+# Under vmap the examples are just more rows. But the library takes one weight and one bias for all rows, so per-example
+# weights, biases and gradients are handled here, by PyTorch's operators in float32.
 
 
 def _check_example(kind: str, x: Tensor, **vectors: Tensor | None) -> None:
@@ -67,7 +67,7 @@ def _normalize_examples(count: int, x: Tensor, weight: Any, bias: Any, kind: str
 
 
 def _widened(x: Tensor) -> Tensor:
-    """Any dtype that the library would refuse stays, so that it does."""
+    """Converts 16-bit floats to float32. Other dtypes are left alone, so that the library still refuses them."""
     return x.float() if x.dtype in (torch.float16, torch.bfloat16) else x
 
 

@@ -25,7 +25,7 @@ def define(
     """An operator that returns new tensors.
 
     Args:
-        allocate: Takes the kernel's arguments, and gives its results unfilled: all that tracing needs.
+        allocate: The fake kernel: takes the kernel's arguments, and returns its results uninitialized.
         batch: Its rule under vmap, as `batching` describes.
         backward, save: Its gradients, as `derivatives` describes. Without them, it refuses a tensor that needs one.
         flops: Counts the arithmetic of its products, from the kernel's arguments.
@@ -56,7 +56,8 @@ def _count_flops(operator: Any, flops: Callable[..., int]) -> None:
     def formula(*arguments: Any, out_val: object = None) -> int:
         return flops(*arguments)
 
-    # A counter copies the formulas when it is made, which may be before the call that first imports this module.
+    # FlopCounterMode copies the registry when it is created, which may be before this module's lazy import. So also add
+    # the formula to a live counter when it meets the operator.
     def count(mode: Any, _: object, types: Any, arguments: Any, keywords: Any) -> Any:
         mode.counter.flop_registry.setdefault(operator.overloadpacket, formula)
         return mode.__torch_dispatch__(operator, types, arguments, keywords)

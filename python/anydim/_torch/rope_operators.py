@@ -35,7 +35,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 def _table_gradients(x: Tensor, grad: Tensor, table: Tensor, positions: Tensor | None, interleaved: bool) -> Any:
-    """Those of cos and sin. Tables are seldom trained, so this is left to PyTorch's operators."""
+    """The gradients of cos and sin. The tables are seldom trained, so this uses PyTorch's operators."""
     width = table.shape[-1]
     pairs = width // 2 if width == x.shape[-1] else width
     # Each pair (i, j) gets an axis of its own.

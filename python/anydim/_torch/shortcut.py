@@ -1,7 +1,7 @@
-"""Runs a kernel at once, where PyTorch's dispatcher would do nothing else.
+"""The fast path: calls a kernel directly when PyTorch's dispatcher would have nothing to add.
 
-For an operator that is written in Python, the way through the dispatcher takes many times as long as a small product,
-and decoding makes such calls in each layer.
+Dispatching an operator that is written in Python takes many times as long as a small GEMM, and decoding makes such
+calls in each layer.
 """
 
 from collections.abc import Callable
@@ -23,9 +23,9 @@ from .._calls import program
 from .._library import native
 from .device import contexts, empty_on_cpu
 
-# Whether nothing watches this thread or follows these tensors, of which the optional ones may be None. To ask whether
-# each is sparse, nested or on "meta" would cost as much as the kernel. It refuses them all, since they have no address.
-# The long way then either serves them, or finds the clearest error.
+# True if no mode, transform, tracer or profiler is active, and each tensor is plain and needs no gradient, or is None.
+# Sparse, nested and meta tensors are not tested for, since that would cost as much as the kernel. They have no address,
+# so the kernel fails on them, and the ordinary path then handles them or raises a clear error.
 _is_unwatched = native.Shortcut(
     plain_types=(Tensor, Parameter),
     watchers=(
@@ -54,14 +54,14 @@ def try_directly(kernel: Callable[..., Tensor], tensors: tuple[Any, ...], *optio
 
 
 def try_product(a: Tensor, b: Tensor) -> Any:
-    """As try_directly, for a @ b on the CPU. PyTorch's own takes a microsecond, and leaves no time for more Python."""
+    """As try_directly, for a @ b on the CPU, but all in C: a tiny torch.matmul takes only a microsecond."""
     if is_dynamo_compiling() or forward_ad._current_level >= 0 or not _is_unwatched(a, b):
         return None
     return contexts.cpu.multiply(a, b, empty_on_cpu, a.dtype)
 
 
 def try_expression(text: str, operands: list[Any]) -> Any:
-    """As try_product, for an expression on tensors alone, of one dtype and in the usual layout."""
+    """As try_product, for an expression whose operands are all row-major tensors of one dtype."""
     if is_dynamo_compiling() or forward_ad._current_level >= 0 or not _is_unwatched(*operands):
         return None
     first = operands[0]

@@ -1,7 +1,7 @@
-"""The steps of flash_attn_with_kvcache that come before attention.
+"""What flash_attn_with_kvcache does before attention: checking, rotating, and appending to the cache.
 
-Where the lengths and pages can be read without waiting for a GPU or leaving a compiled graph, a wrong one gets a clear
-error before anything is written. Elsewhere the indexing itself refuses it.
+If the lengths and page numbers can be read without a GPU sync or a graph break, a wrong one gets a clear error before
+anything is written. Otherwise PyTorch's indexing refuses it.
 """
 
 from collections.abc import Sequence
@@ -47,7 +47,7 @@ def _for_each_sequence(name: str, given: Tensor, batch: int, rank: int = 1) -> T
 
 
 def page_table(batch: int, cache_batch_idx: Tensor | None, block_table: Tensor | None) -> Tensor | None:
-    """A row of a cache is one large page, so a choice of rows is a table, and copies nothing."""
+    """The call's block table, if any. `cache_batch_idx` becomes one in which each cache row is a page."""
     if cache_batch_idx is None:
         return None if block_table is None else _for_each_sequence("block_table", block_table, batch, 2)
     if block_table is not None:
@@ -71,7 +71,7 @@ def lengths_before(cache_seqlens: int | Tensor | None, q: Tensor, capacity: int,
 
 
 def positions_from(starts: Tensor, count: int) -> Tensor:
-    """[B, count], of int64."""
+    """The int64 [B, count] positions that count up from each of `starts`."""
     return starts[:, None] + torch.arange(count, device=starts.device)
 
 

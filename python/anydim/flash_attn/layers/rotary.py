@@ -1,7 +1,7 @@
 """Rotary position embedding with FlashAttention's arguments, on anydim.rope.
 
-cos and sin are [positions, pairs], and rotate the first 2 * pairs elements of each head. What is done in place is one
-of PyTorch's in-place operations to autograd, which therefore refuses it for a leaf that requires a gradient.
+cos and sin are [positions, pairs], and rotate the first 2 * pairs elements of each head. In-place rotation is an
+ordinary in-place operation to autograd, which therefore refuses it for a leaf that requires a gradient.
 """
 
 import torch
@@ -142,7 +142,7 @@ class RotaryEmbedding(torch.nn.Module):
         if seqlen <= self._seq_len_cached and (table.device, table.dtype) == (device, dtype) and not is_stale:
             return
         self._seq_len_cached = max(seqlen, self._seq_len_cached)
-        # A model that was cast to 16 bits has rounded its buffer, which would turn late positions far off.
+        # Casting a model to 16 bits rounds `inv_freq`, which would give large errors at late positions.
         frequencies = self.inv_freq if self.inv_freq.dtype == torch.float32 else self._compute_inv_freq(device)
         angles = torch.arange(self._seq_len_cached, device=device)[:, None] * frequencies.to(device)
         self._cos_cached, self._sin_cached = angles.cos().to(dtype), angles.sin().to(dtype)
