@@ -9,10 +9,10 @@
 
 #define ANYDIM_MAX_HEAD_DIM 1024
 
-/// Where the queries stand among the keys. The wrong choice silently ruins decoding, so there is no default where it
-/// matters: with `causal`, a window or ALiBi, ANYDIM_ALIGN_UNSET is an error unless the arguments show that each
-/// sequence has as many keys as queries. They do without `kv_lengths`, if Lq = Lk or if both offsets are the same
-/// tensor.
+/// How queries are aligned with keys when their numbers differ. The wrong choice silently ruins decoding, so there is
+/// no default where it matters: with `causal`, a window or ALiBi, ANYDIM_ALIGN_UNSET is an error unless the arguments
+/// show that each sequence has as many keys as queries. They show that if there is no `kv_lengths`, and either the
+/// batch is not packed and Lq = Lk, or q_offsets and kv_offsets are the same tensor.
 typedef enum anydim_align {
   ANYDIM_ALIGN_UNSET = 0,
   ANYDIM_ALIGN_START = 1, ///< The first query stands at the first key, as in PyTorch.
@@ -33,8 +33,8 @@ typedef enum anydim_align {
 /// A row left with no key gives zeros, zero gradients, and an lse of -inf, or its sink. Query head h uses key head
 /// h / (Hq / Hkv). k and v share a dtype. q and out each have their own, of f32, f16 and bf16. Sums are always f32.
 ///
-/// The B sequences lie along the first axis, or are packed along the third, or have their keys in pages. i and j count
-/// within a sequence, which gives the same bits alone, packed and paged.
+/// The B sequences lie along the first axis, or are packed along the third (varlen), or have their keys in a paged KV
+/// cache. i and j count within a sequence, and a sequence gives the same bits in each of these forms.
 typedef struct anydim_attention_args {
   size_t struct_size;
   anydim_tensor q;          ///< [B, Hq, Lq, D], with D in 1..1024.
@@ -58,9 +58,9 @@ typedef struct anydim_attention_args {
   // The rest are optional. Wrong offsets and page numbers never reach outside a tensor: a CPU refuses them, and a GPU
   // clamps them.
 
-  /// i32 [B + 1], never falling, within 0..Lq. q, out and lse then have batch 1, and sequence b owns their rows from
-  /// q_offsets[b] up to q_offsets[b + 1]. A row that none owns gives zeros and an lse of -inf. The mask broadcasts to
-  /// [1, Hq, Lq, Lk], and its rows are those of q.
+  /// i32 [B + 1], non-decreasing, within 0..Lq: FlashAttention's cu_seqlens_q. q, out and lse then have batch 1, and
+  /// sequence b owns their rows from q_offsets[b] up to q_offsets[b + 1]. A row that no sequence owns gives zeros and
+  /// an lse of -inf. The mask broadcasts to [1, Hq, Lq, Lk], and its rows are those of q.
   anydim_tensor q_offsets;
   anydim_tensor kv_offsets; ///< Likewise for k and v, and for the mask's columns. `kv_lengths` may shorten each.
   anydim_tensor kv_starts;  ///< i32 [B], clamped to the length: left padding. j and the length still count from key 0.

@@ -13,11 +13,12 @@ typedef struct anydim_context_options {
   size_t struct_size;
   /// 0, the default, follows OMP_NUM_THREADS, or else the smaller of the affinity mask and the cgroup's CPU quota.
   int64_t threads;
-  /// The instruction set: "generic", "avx2", "avx512", "avx512bf16", "amx", "amx_f32" or "neon". One that
-  /// anydim_available_isa does not list is ANYDIM_UNSUPPORTED.
-  /// NULL, the default, follows the environment variable ANYDIM_ISA, or else takes the best that the CPU has.
-  /// A GPU's names start with "sm_", and each kind of device ignores the other's. "sm_90a" asks for the kernels on
-  /// wgmma, and is ANYDIM_UNSUPPORTED on any card but an sm_90. "sm_80", the default, is the kernels for every card.
+  /// The instruction set. On a CPU it is "generic", "avx2", "avx512", "avx512bf16", "amx", "amx_f32" or "neon", and one
+  /// that anydim_available_isa does not list is ANYDIM_UNSUPPORTED. NULL, the default, follows the environment variable
+  /// ANYDIM_ISA, or else takes the best that the CPU has.
+  ///
+  /// A GPU's names start with "sm_", and each kind of device ignores the other's. "sm_80", the default, selects the
+  /// kernels that run on every card. "sm_90a" selects the wgmma kernels, and is ANYDIM_UNSUPPORTED except on an sm_90.
   const char *isa;
 } anydim_context_options;
 
@@ -48,7 +49,7 @@ typedef struct anydim_context_info {
   int64_t driver_version; ///< 1000 * major + 10 * minor: 12040 for CUDA 12.4, and 6030 for ROCm 6.3.
   int64_t multiprocessors;
   int64_t memory_bytes;
-  int64_t emulated; ///< 1 when the driver is the tests' stand-in, whose times mean nothing.
+  int64_t emulated; ///< 1 when the driver is the tests' GPU emulator, whose times mean nothing.
 } anydim_context_info;
 
 #define ANYDIM_CONTEXT_INFO_INIT ANYDIM_INIT_(anydim_context_info, )
@@ -75,8 +76,8 @@ ANYDIM_API anydim_status anydim_context_set_parallel_for(anydim_context *context
 #define ANYDIM_DEFAULT_STREAM ((void *)1)
 
 /// Lends the context a GPU stream (a CUstream, cudaStream_t or hipStream_t) for later calls; NULL goes back to its own.
-/// A CPU takes only NULL. Ordering tensors' uses between streams is up to the caller, but the context's own workspace
-/// is safe.
+/// A CPU takes only NULL. The caller must order the uses of tensors across streams. The context does that for its own
+/// workspace.
 ANYDIM_API anydim_status anydim_context_set_stream(anydim_context *context, void *stream);
 
 /// Lends the context scratch memory on its device, of any alignment and content. Calls then allocate none, and one that
@@ -88,16 +89,16 @@ ANYDIM_API anydim_status anydim_context_set_workspace(anydim_context *context, v
 typedef void *anydim_workspace_allocator(void *user_data, size_t bytes);
 
 /// Makes each call, or list of calls, that needs a workspace ask `allocator` for it, once its arguments have passed
-/// their checks. That spares a query before each call. The memory stays the caller's, who may reuse it after the call
-/// returns, on a GPU in the stream's order. A lent workspace comes first. NULL goes back to the context's own.
+/// their checks. That saves a query before each call. The memory stays the caller's, who may reuse it after the call
+/// returns (on a GPU, in stream order). A lent workspace takes precedence. NULL goes back to the context's own.
 ANYDIM_API anydim_status anydim_context_set_workspace_allocator(anydim_context *context,
                                                                 anydim_workspace_allocator *allocator, void *user_data);
 
-/// `kernel` is the name that a profiler shows, and may differ between releases. It runs on the calling thread, and may
-/// not use the context.
+/// `kernel` is the name that a profiler shows, and may differ between releases. The observer runs on the calling
+/// thread, and may not use the context.
 typedef void anydim_launch_observer(void *user_data, const char *kernel, int64_t blocks);
 
-/// Makes the context tell `observer` of each GPU kernel that it queues. A CPU has none. NULL stops that.
+/// Makes the context call `observer` for each GPU kernel that it launches. A CPU never calls it. NULL removes it.
 ANYDIM_API anydim_status anydim_context_set_launch_observer(anydim_context *context, anydim_launch_observer *observer,
                                                             void *user_data);
 
@@ -110,9 +111,9 @@ typedef struct anydim_call_info {
   size_t workspace_bytes; ///< What anydim_context_set_workspace must be given, at the present thread count.
 
   // These describe the GPU launch that does most of the call's work. On a CPU they are 0.
-  int64_t registers;     ///< Of a thread.
-  int64_t block_threads; ///< The threads of a block.
-  int64_t shared_bytes;  ///< Of a block.
+  int64_t registers;     ///< Registers per thread.
+  int64_t block_threads; ///< Threads per block.
+  int64_t shared_bytes;  ///< Shared memory per block.
   double occupancy;      ///< The share of a multiprocessor's threads that such blocks can fill, from 0 to 1.
 } anydim_call_info;
 

@@ -6,8 +6,8 @@
 #include "tensor.h"
 
 #define ANYDIM_MAX_EXPR_LENGTH 4096 ///< Bytes of text.
-#define ANYDIM_MAX_EXPR_DEPTH 64    ///< Parentheses, calls and signs, one inside another.
-#define ANYDIM_MAX_EXPR_OPERANDS 32 ///< Different names.
+#define ANYDIM_MAX_EXPR_DEPTH 64    ///< Nesting depth of parentheses, calls and unary signs.
+#define ANYDIM_MAX_EXPR_OPERANDS 32 ///< Distinct operand names.
 
 /// A compiled expression. It belongs to no context and never changes, so any number of threads may use it at once.
 ///
@@ -44,10 +44,11 @@ ANYDIM_API int64_t anydim_expr_operand_count(const anydim_expr *expr);
 /// The name lives as long as the expression. NULL if there is no such operand.
 ANYDIM_API const char *anydim_expr_operand_name(const anydim_expr *expr, int64_t index);
 
-/// The kernels in the plan. A call takes one more for each product that its region broadcasts to a larger shape.
+/// The number of kernels in the plan. A call launches one more for each `@` whose result is then broadcast to a larger
+/// shape, since the element-wise part cannot be its epilogue.
 ANYDIM_API int64_t anydim_expr_kernel_count(const anydim_expr *expr);
 
-/// What an expression comes to, for given operands.
+/// The shape and cost of an expression's result, for given operands.
 typedef struct anydim_expr_info {
   size_t struct_size;
   int64_t rank; ///< Of the result.

@@ -1,8 +1,8 @@
 /// Gather and scatter along one axis: embeddings, index_select, index_copy, and appending to a KV cache.
 ///
-/// Both move elements between a table, whose positions along `axis` are chosen by `index`, and a dense side, which has
-/// one position for each index. The two have the same rank, and either the same dtype, which may be any and is copied
-/// bit for bit, or two of f32, f16 and bf16.
+/// Both move elements between an indexed tensor, "the table", whose positions along `axis` are chosen by `index`, and
+/// "the dense side", which has one position for each index: a gather's out, or a scatter's x. The two have the same
+/// rank. They have either the same dtype, which may be any and is copied bit for bit, or two of f32, f16 and bf16.
 ///
 /// `index` is i32 or i64. A vector lies along `axis`, and so picks whole rows, as in torch.index_select. Otherwise it
 /// has the rank of the dense side and broadcasts to it, as in numpy.take_along_axis: [B, 1, T, 1] gives each sequence

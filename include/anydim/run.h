@@ -1,4 +1,4 @@
-/// Lists of calls: a whole step of a model, checked and run by one function.
+/// Lists of calls: a model's whole forward pass, for example, checked and run by one function.
 #ifndef ANYDIM_RUN_H
 #define ANYDIM_RUN_H
 
@@ -30,12 +30,12 @@ typedef struct anydim_call {
   int64_t count;    ///< Read only for a grouped operation.
 } anydim_call;
 
-/// Runs `count` calls in order, with the bits that their own functions give. Nothing is remembered from one run to the
-/// next, so the caller may change any address, size or option in between.
+/// Runs `count` calls in order, with the same bits as their own functions give. Nothing is cached, so the caller may
+/// change any address, size or option before running the list again.
 ///
-/// All the calls are checked before the first one runs: if one is refused, none runs. The exceptions are what only
-/// running can show, an index out of range on a CPU and a device's failure: the calls before that one have then run.
-/// Either way the message starts with "call N: ", counting from 0.
+/// All the calls are checked before the first one runs: if one is refused, none runs. Two errors show only while
+/// running, after the earlier calls have run: an index out of range on a CPU, and a failure of the device. Either way
+/// the message starts with "call N: ", counting from 0.
 ///
 /// The calls share one workspace, of the largest size that any needs, which is found before the first runs. Between
 /// them nothing is allocated or waited for, so a GPU can capture a list in a graph wherever it can capture one call.

@@ -73,7 +73,7 @@ static anydim_status check_vectors(ad_attention_problem *p) {
   return ad_broadcast("alibi_slopes", &p->alibi_slopes, 2, slopes);
 }
 
-// `results` says how out and lse are used: the backward pass reads them.
+// `results` is AD_OUTPUT or AD_INPUT, for out and lse: the backward pass reads them.
 static anydim_status read_tensors(ad_call *call, ad_attention_problem *p, unsigned results) {
   const ad_operand operands[] = {
       {"q", &p->q, AD_FLOATS, 4, AD_INPUT},
@@ -113,7 +113,8 @@ static int64_t band_edge(int64_t offset, int64_t reach) {
   return clamp_i64(saturating_add(offset, reach), -NO_BOUND, NO_BOUND);
 }
 
-// Why a sequence may have another number of keys than of queries, for a message. NULL if it may not.
+// NULL if every sequence is known to have as many keys as queries. Otherwise, words for the error message that say why
+// it may not, which are empty if the two lengths simply differ.
 static const char *unequal_lengths(const ad_attention_problem *p) {
   if (tensor_is_given(&p->kv_lengths)) return " cut by kv_lengths";
   if (is_packed(p))

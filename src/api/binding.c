@@ -1,4 +1,4 @@
-// Follows shapes and dtypes through a plan, and shares the workspace among the intermediate values.
+// Infers the shape and dtype of every value in an expression's plan, and assigns workspace to the intermediates.
 #include "api/binding.h"
 
 #include <math.h>
@@ -19,7 +19,7 @@ static ad_text name_of(const anydim_expr *expr, int value) {
 
 static ad_text shape_of(const anydim_tensor *tensor) { return ad_shape_text(tensor->rank, tensor->shape); }
 
-// Widens the shape of `into` by NumPy's rules, or leaves it and says that it cannot be done.
+// Broadcasts the shape of `into` with `shape` by NumPy's rules. If they do not match, returns false and leaves it.
 static bool broadcast_shapes(anydim_tensor *into, int rank, const int64_t *shape) {
   const int common = (int)max_i64(into->rank, rank);
   int64_t sizes[ANYDIM_MAX_RANK] = {0};
@@ -76,7 +76,7 @@ static anydim_status shape_result(ad_binding *binding, const ad_fused_kernel *ke
   return ANYDIM_OK;
 }
 
-// Also refuses a shape that is too large.
+// Gives the tensor dense strides and `dtype`, and refuses a shape that is too large.
 static anydim_status make_dense(anydim_tensor *tensor, anydim_dtype dtype) {
   *tensor = anydim_tensor_dense(NULL, dtype, tensor->rank, tensor->shape);
   return ad_check_tensor(&(ad_operand){"a value in the expression", tensor, AD_ANY_DTYPE, AD_ANY_RANK, AD_INPUT}, true);
@@ -101,7 +101,8 @@ static bool can_overwrite(const ad_binding *binding, int earlier, int kernel) {
          ad_tensors_coincide(&binding_result(binding, earlier)->tensor, &binding_result(binding, kernel)->tensor);
 }
 
-// The latest value that will do is the likeliest to be in a cache.
+// Gives a kernel's result the memory of an earlier, dead value, or else new workspace. The search goes backwards, since
+// the most recent value is the likeliest to be in a cache.
 static void find_memory(ad_binding *binding, int kernel) {
   ad_value *result = binding_result(binding, kernel);
   const int64_t bytes = bytes_of(&result->tensor);
@@ -117,6 +118,7 @@ static void find_memory(ad_binding *binding, int kernel) {
   result->capacity_bytes = bytes;
 }
 
+// The dtype in which a kernel stores a result that a later kernel reads.
 static anydim_dtype dtype_between(const ad_binding *binding, const ad_fused_kernel *kernel, const anydim_tensor *out) {
   if (binding->exact) return ANYDIM_I64;
   if (kernel->dtype_operand != AD_NO_VALUE) {

@@ -8,9 +8,9 @@
 typedef struct {
   anydim_tensor tensor;
   anydim_tensor product; ///< The kernel's product, if it has one.
-  /// Memory, for all but the operands and the last result: a piece of the workspace, until a later value takes it over.
+  /// An intermediate's piece of the workspace. `capacity_bytes` becomes 0 when a later value reuses the piece.
   int64_t offset_bytes, capacity_bytes;
-  int64_t product_offset_bytes; ///< For a product that is stored, since it is not of the result's shape.
+  int64_t product_offset_bytes; ///< Where the product is stored, if it is not fused with its region.
 } ad_value;
 
 typedef struct {

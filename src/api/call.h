@@ -7,7 +7,8 @@
 #include "api/check.h"
 #include "backend.h"
 
-/// Enough for the problems of any plain call, a small group, or an expression of some 24 values. Larger calls allocate.
+/// Stack space for a call's problems: enough for any single call, a small group, or an expression of some 24 values.
+/// Larger calls use the heap.
 enum { AD_CALL_STACK_BYTES = 8192 };
 
 /// The state of reading one problem from the caller's struct.
@@ -15,12 +16,12 @@ typedef struct {
   const anydim_context *context;
   bool query;                       ///< Nothing will run, and tensors need no data.
   bool is_empty;                    ///< Set by `read` when there is nothing to write.
-  int64_t index;                    ///< In its group.
+  int64_t index;                    ///< The problem's index in a grouped call.
   ad_bump *memory;                  ///< For whatever the problem points to. It lasts until the call has run.
-  struct ad_footprints *footprints; ///< NULL where there is no output to overlap.
+  struct ad_footprints *footprints; ///< The tensors so far, or NULL if there is no output to overlap.
 } ad_call;
 
-/// Checks each operand with ad_check_tensor, and notes it for the overlap check, which spans the group.
+/// Checks each operand with ad_check_tensor, and records it for the overlap check, which covers a whole grouped call.
 anydim_status ad_check_operands(ad_call *call, const ad_operand *operands, int count);
 
 typedef struct {
@@ -30,8 +31,8 @@ typedef struct {
   /// Checks the caller's struct and fills `problem`, which starts with any content.
   anydim_status (*read)(ad_call *call, const void *args, void *problem);
 
-  /// An operation that is made of others has no id. It has these two in the place of ad_dispatch_needs and
-  /// ad_dispatch_run, and is never grouped.
+  /// Only for a composite operation (evaluate), which has no `id` and is never grouped. They take the place of
+  /// ad_dispatch_needs and ad_dispatch_run.
   anydim_status (*needs)(const anydim_context *context, const void *problem, ad_needs *needs, anydim_call_info *info);
   anydim_status (*run)(const anydim_context *context, const void *problem, void *workspace);
 } ad_operation;

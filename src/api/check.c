@@ -9,7 +9,7 @@
 // No memory is this large, and the sum of two such extents still fits in 64 bits with room to spare.
 #define MAX_EXTENT (INT64_C(1) << 60)
 
-// Far beyond any struct that there will be: a larger struct_size was never set.
+// No struct will ever be this large, so a larger struct_size must be uninitialized memory.
 enum { MAX_STRUCT_BYTES = 1 << 16 };
 
 static anydim_status read_size(const char *name, const void *callers, size_t first_bytes, size_t *bytes) {

@@ -5,8 +5,9 @@
 #include "base/status.h"
 #include "base/tensor.h"
 
-/// Copies a caller's growable struct over `into`, which holds the defaults, so that fields the caller lacks keep them.
-/// `first_bytes` is the struct's size in the first release that had it. A newer caller's further fields must be zero.
+/// Copies a caller's struct, which starts with its `struct_size`, over `into`. That holds the defaults, so the fields
+/// that an older caller lacks keep them. A newer caller's extra fields must be zero. `first_bytes` is the struct's size
+/// in the first release that had it.
 anydim_status ad_read_struct(const char *name, const void *from, void *into, size_t bytes, size_t first_bytes);
 
 /// The reverse, for a struct that the library fills: writes the fields that the caller has.
@@ -28,14 +29,14 @@ enum { // How an operand is used.
   AD_INPUT = 0,
   AD_OUTPUT = 1,
   AD_OPTIONAL = 2,
-  AD_IN_PLACE = 4, ///< An input and an output of one problem that both have this may be the very same view.
+  AD_IN_PLACE = 4, ///< An input and an output of one problem may be the very same view if both have this flag.
 };
 
 enum { AD_ANY_RANK = -1 };
 
 typedef struct {
   const char *name;
-  anydim_tensor *tensor; ///< The problem's own copy: it is looked at again once the whole group has been read.
+  anydim_tensor *tensor; ///< Points to the problem's own copy, which the overlap check reads again later.
   unsigned dtypes;
   int rank;
   unsigned use;
@@ -46,7 +47,7 @@ typedef struct {
 /// and so has every field of a tensor that was left out.
 anydim_status ad_check_tensor(const ad_operand *operand, bool query);
 
-/// "`name` has shape [...], and must have [...]", unless it has. `meaning` explains the shape, such as "[B, Hq, Lq]".
+/// Fails unless `tensor` has exactly `shape`. `meaning` describes that shape in the message, such as "[B, Hq, Lq]".
 anydim_status ad_check_shape(const char *name, const anydim_tensor *tensor, int rank, const int64_t *shape,
                              const char *meaning);
 

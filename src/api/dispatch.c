@@ -1,4 +1,5 @@
-// Chooses a kernel for each problem, and gives each kernel its problems at once.
+// Gives each problem to the first kernel in the back end's table that supports it. A kernel gets all its problems in
+// one call.
 #include "api/dispatch.h"
 
 #include <stdio.h>
@@ -30,7 +31,8 @@ static void append_name(const anydim_context *context, const ad_kernel *kernel, 
   memcpy(info->kernel + length + (length > 0), name, (size_t)name_length + 1);
 }
 
-// `first` is the row that runs the group, or the first of the rows before it that only give a name: see ad_kernel.
+// Reports the group's kernels. Rows without a `run` only name a special case of the next row that has one (see
+// ad_kernel), so the search starts from the `first` of those.
 static void append_names(const anydim_context *context, const ad_kernel *first, ad_group group,
                          anydim_call_info *info) {
   for (const ad_kernel *kernel = first; group.count > 0; kernel++)
@@ -50,7 +52,7 @@ anydim_status ad_dispatch_needs(const anydim_context *context, ad_operation_id o
     needs->launches += own.launches;
     if (!info) continue;
     append_names(context, first, share, info);
-    // Of several kernels, the first in the table is the one that matters most.
+    // A query describes one GPU launch: that of the earliest kernel in the table.
     if (own.busiest.name && !info->block_threads) TRY(context->backend->describe_function(context, own.busiest, info));
   }
   return ANYDIM_OK;

@@ -4,7 +4,7 @@
 #include "base/sizes.h"
 #include "problems/gemm.h"
 
-// A walk through the kernels, which first adds up what they need and then runs them.
+// One traversal of the plan's kernels. The first only adds up what they need, and the second, `running`, runs them.
 typedef struct {
   const anydim_context *context;
   bool running;
@@ -38,7 +38,7 @@ static anydim_status bind_region(const ad_binding *binding, const ad_fused_kerne
   return ANYDIM_OK;
 }
 
-// Gives back to a result the axes, of size 1, that it lacks where a side of its product is a vector.
+// A vector side of `@` leaves no axis in the result, but a GEMM needs two. This inserts the missing ones, of size 1.
 static void restore_axes(anydim_tensor *result, const anydim_tensor *a, const anydim_tensor *b) {
   if (b->rank == 1) tensor_insert_axis(result, result->rank);
   if (a->rank == 1) tensor_insert_axis(result, result->rank - 1);
@@ -83,7 +83,7 @@ static anydim_status submit_kernels(walk *w, const ad_binding *binding) {
 }
 
 typedef struct {
-  anydim_tensor out; // The overlap check looks at it here.
+  anydim_tensor out; // Kept here, since the overlap check holds a pointer to it.
   ad_binding binding;
 } evaluation;
 

@@ -1,4 +1,4 @@
-// Compiling an expression, and what it tells of itself.
+// Creating and destroying a compiled expression, and its accessors.
 #include <stdlib.h>
 
 #include "api/check.h"

@@ -28,7 +28,7 @@ static anydim_status copy_rms_norm(const char *name, const void *given, ad_norm_
   return set_epsilon(problem, args.epsilon);
 }
 
-// x is the first operand. Those of any rank are shaped as it is, and the others are [width].
+// operands[0] is x. An operand declared with rank 1 must be [width], and any other must have the shape of x.
 static anydim_status check_operands(ad_call *call, const ad_operand *operands, int count) {
   TRY(ad_check_operands(call, operands, count));
   const anydim_tensor *x = operands[0].tensor;

@@ -1,4 +1,4 @@
-// Sorts a call's tensors by address, and looks closely only at those whose spans meet.
+// Sorts a call's tensors by address, and applies the exact overlap test only to pairs whose address ranges intersect.
 #include "api/overlap.h"
 
 #include <stdlib.h>

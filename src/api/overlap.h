@@ -10,7 +10,7 @@ typedef struct {
   ad_span span;
 } ad_footprint;
 
-/// The tensors of a call. Only a large group takes them to the heap.
+/// The tensors of a call, each with its address range. `items` points to `few` until a large group outgrows that.
 typedef struct ad_footprints {
   ad_footprint *items;
   int64_t count, capacity;

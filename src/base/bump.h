@@ -4,11 +4,11 @@
 
 #include "base/sizes.h"
 
-/// A chain of blocks from the heap. One that outlives its allocator serves the next, which then allocates nothing.
+/// A linked list of heap blocks. A later allocator may reuse the list, and then calls malloc only to grow it.
 typedef struct ad_bump_block ad_bump_block;
 
 typedef struct {
-  char *free; ///< May start as the caller's own memory, on a cache line, so that small uses never reach the heap.
+  char *free; ///< May start as a cache-aligned stack buffer, so that small uses never reach the heap.
   int64_t free_bytes;
   ad_bump_block **next_block; ///< The rest of the chain, which grows at its end.
 } ad_bump;

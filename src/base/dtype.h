@@ -7,8 +7,8 @@
 #include "anydim/tensor.h"
 #include "base/portable.h"
 
-// Every switch on a dtype names all of them, so that the compiler finds each place that a new one must reach. These
-// stand for the dtypes that the API has refused by then, as in `case NOT_A_FLOAT: break;`.
+// Every switch on a dtype lists all of them, so that -Wswitch-enum finds each place that a new one must reach. These
+// macros abbreviate the dtypes that the API has already refused, as in `case NOT_A_FLOAT: break;`.
 // clang-format off
 #define NOT_A_FLOAT_OR_BOOL ANYDIM_NO_DTYPE: case ANYDIM_I32: case ANYDIM_I64
 #define NOT_A_FLOAT NOT_A_FLOAT_OR_BOOL: case ANYDIM_BOOL

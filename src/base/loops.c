@@ -5,9 +5,10 @@
 
 #include "base/tensor.h"
 
-// An axis along which the tensor stands still goes outermost.
+// The key by which axes are sorted. A stride of 0 wraps to the largest key, so a broadcast axis goes outermost.
 static uint64_t distance(int64_t stride) { return (uint64_t)llabs(stride) - 1; }
 
+// Whether `outer` starts where `inner` ends in every tensor, so that the two loops can be one.
 static bool continues(const ad_loop *inner, const ad_loop *outer, int tensor_count) {
   for (int t = 0; t < tensor_count; t++)
     if (outer->strides[t] != inner->strides[t] * inner->size) return false;

@@ -1,4 +1,4 @@
-// The loops that visit tensors of one shape together, as few and as long as their strides allow.
+// Loop nests over several tensors of one shape, with axes reordered and coalesced as in PyTorch's TensorIterator.
 #ifndef AD_BASE_LOOPS_H
 #define AD_BASE_LOOPS_H
 
@@ -17,11 +17,12 @@ typedef struct {
   ad_loop loops[ANYDIM_MAX_RANK];
 } ad_loop_nest;
 
-/// Orders the axes, but for `skipped_axis`, by the strides of tensors[0], and merges those that every tensor crosses at
-/// one stride. The shape is that of tensors[0]. A tensor that was left out gets strides of 0.
+/// Builds the nest over the shape of tensors[0], leaving out `skipped_axis`. Axes are sorted by that tensor's strides,
+/// and neighbours are merged where every tensor allows. An optional tensor that was left out gets strides of 0.
 void ad_nest_loops(ad_loop_nest *nest, const anydim_tensor *const *tensors, int tensor_count, int skipped_axis);
 
-/// If a tensor strides along the innermost loop and is dense along another, moves that one next to it, and says so.
+/// Looks for a transposed tensor: one that is strided along the innermost loop and contiguous along another. If there
+/// is one, makes that other loop the second innermost, so that the caller can work in tiles, and returns true.
 bool ad_nest_find_transposed_loop(ad_loop_nest *nest, int tensor_count);
 
 /// The iterations that the loops from `first_loop` outwards make together.

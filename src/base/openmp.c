@@ -1,4 +1,5 @@
-// Opens OpenMP's parallel regions, keeps their threads off the caller's core, and backs off while they cost time.
+// Opens OpenMP's parallel regions, keeps their threads off the caller's core, and runs serially for a while when
+// oversubscription makes regions slower than that.
 #include "base/openmp.h"
 
 #ifdef _OPENMP
@@ -41,7 +42,7 @@ enum {
   PAUSE_NS = 100000000, // Trying again then costs two ticks of 4 ms, or 8%.
 };
 
-// Each calling thread has a team of its own.
+// The time that parallel regions have recently lost. It is per calling thread, since each has its own OpenMP team.
 static _Thread_local struct {
   int64_t loss_ns; // Negative for a gain.
   int64_t paused_until_ns;

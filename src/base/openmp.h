@@ -7,7 +7,8 @@
 /// False in a build without OpenMP, and in the forked child of a process that had threads.
 bool ad_has_openmp(void);
 
-/// Whether the calling thread's team has lately cost more than it gained. It then does better alone, for a while.
+/// Whether the calling thread's recent parallel regions took longer than serial code would have. If so, it should run
+/// serially for now.
 bool ad_openmp_is_stalling(void);
 
 /// What each thread of a parallel region runs. `team` may be fewer than were asked for. The caller is thread 0.

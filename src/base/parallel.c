@@ -39,8 +39,8 @@ typedef struct ad_task_queue {
   _Alignas(AD_CACHE_LINE_BYTES) _Atomic int64_t taken;
 } task_queue;
 
-// Runs tasks from the queue, but for its first `reserved`. With OpenMP, thread i starts with the i-th task, so that
-// from one call to the next it finds that task's data in its own cache.
+// Takes and runs tasks until the queue is empty. Its first `reserved` tasks are not handed out: with OpenMP, thread i
+// always starts with task i, so that from one call to the next it finds that task's data in its own cache.
 static void drain(task_queue *queue, int reserved, int thread) {
   for (int64_t task = queue->first + reserved; task < queue->end;) {
     task = queue->first + reserved + atomic_fetch_add_explicit(&queue->taken, 1, memory_order_relaxed);
@@ -48,7 +48,7 @@ static void drain(task_queue *queue, int reserved, int thread) {
   }
 }
 
-// The caller's pool may run its indices in any order, so only the queue can keep the tasks in theirs.
+// A lent pool may run its indices in any order, so no task is reserved: only the queue can keep tasks in order.
 static void work_in_lent_pool(void *queue, int thread) { drain(queue, 0, thread); }
 
 static void work_in_region(void *data, int thread, int team) {
@@ -59,9 +59,9 @@ static void work_in_region(void *data, int thread, int team) {
   drain(queue, threads, thread);
 }
 
-// A persistent team, for ad_run_series. Each other thread spins on its own seat. The leader offers a loop to every
-// seat, and when it falls free itself, takes back the tasks that have not been accepted. So it only ever waits for a
-// thread that has started a task.
+// A persistent team, for ad_run_series. Each worker spins on its own mailbox, or seat. The leader offers a loop to
+// every seat, runs its own first task, and then steals the first task of each worker that has not accepted yet. So it
+// only ever waits for a thread that has started a task, and never for one that is descheduled while idle.
 
 enum {
   IDLE,

@@ -20,7 +20,7 @@ PORTABLE int64_t divide_up(int64_t x, int64_t step) { return x / step + (x % ste
 PORTABLE int64_t round_up(int64_t x, int64_t step) { return divide_up(x, step) * step; }
 PORTABLE int64_t round_down(int64_t x, int64_t step) { return x - x % step; }
 
-// These stop at the ends of int64_t, so a size that overflows stays too large to allocate.
+// These saturate at the limits of int64_t, so a size that overflows stays too large to allocate.
 static inline int64_t saturating_add(int64_t a, int64_t b) {
   int64_t sum;
   if (!__builtin_add_overflow(a, b, &sum)) return sum;

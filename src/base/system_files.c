@@ -1,4 +1,4 @@
-// Reads system files without allocating, beyond what fopen does. A file that is missing says nothing.
+// Reads system files without allocating, beyond what fopen does. A missing file is not an error.
 #include "base/system_files.h"
 
 #include <limits.h>

@@ -57,7 +57,9 @@ bool ad_tensors_coincide(const anydim_tensor *a, const anydim_tensor *b) {
   return true;
 }
 
-// The byte offsets stride[0] * x0 + stride[1] * x1 + ..., where each x runs from 0 to its `most`. Longest stride first.
+// The set of byte offsets stride[0] * x0 + stride[1] * x1 + ..., where each x goes from 0 to its `most`. The terms are
+// sorted by falling stride. Whether two views overlap is a bounded Diophantine equation in such a set, as in NumPy's
+// shares_memory.
 typedef struct {
   int count;
   struct {
@@ -92,8 +94,8 @@ bool ad_tensor_may_overlap_itself(const anydim_tensor *tensor) {
   return false;
 }
 
-// Whether the terms from `first` on, which sum to at most `reach`, can sum to `target`. Nested axes leave one or two
-// choices at each level. Should a contrived pair of views use up `tries`, the answer is the safe one.
+// Whether the terms from `first` on, which sum to at most `reach`, can sum to `target`, by depth-first search. Ordinary
+// views leave one or two choices at each level. If a contrived pair uses up `tries`, the answer is the safe "yes".
 static bool can_reach(const lattice *offsets, int first, int64_t reach, int64_t target, int *tries) {
   if (first == offsets->count || offsets->terms[first].stride == 0) return target == 0;
   const int64_t stride = offsets->terms[first].stride;
@@ -107,8 +109,9 @@ static bool can_reach(const lattice *offsets, int first, int64_t reach, int64_t 
 
 static int64_t common_divisor(int64_t a, int64_t b) { return b == 0 ? a : common_divisor(b, a % b); }
 
-// Whether `target` falls between the multiples of what the longer strides have in common, beyond the reach of the
-// shorter. Views such as x[0::2] and x[1::4] would otherwise take a try for each element.
+// A quick proof that there is no overlap: the longer strides only reach multiples of their GCD, and the shorter ones
+// cannot make up the remainder of `target`. Views such as x[0::2] and x[1::4] would otherwise take a try for each
+// element.
 static bool falls_in_a_gap(const lattice *offsets, int64_t reach, int64_t target) {
   int64_t divisor = 0;
   for (int i = 0; i < offsets->count && offsets->terms[i].stride > 0; i++) {

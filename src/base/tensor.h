@@ -30,7 +30,8 @@ static inline void tensor_insert_axis(anydim_tensor *tensor, int axis) {
 /// Whether a byte belongs to an element of each. Views that interleave, such as slices of one buffer, do not overlap.
 bool ad_tensors_overlap(const anydim_tensor *a, const anydim_tensor *b);
 
-/// False if the axes nest, each stepping over all that the finer ones span, as in any slice or transpose of an array.
+/// A conservative test. It is false if each stride exceeds the whole span of the smaller ones, as in any slice or
+/// transpose of an array.
 bool ad_tensor_may_overlap_itself(const anydim_tensor *tensor);
 
 /// Whether both name the same elements in the same order.

@@ -9,7 +9,7 @@ enum { NONE = -1, MAX_MEMBERS = AD_MAX_INSTRUCTIONS + AD_MAX_INPUTS + AD_MAX_CON
 typedef struct {
   int node;
   int uses_left;
-  int slot; // Where its value is, or NONE.
+  int slot; // The slot that holds its value, or NONE.
 } member;
 
 typedef struct {
@@ -21,7 +21,7 @@ typedef struct {
   member members[MAX_MEMBERS];
   int member_count;
   bool temporary_is_taken[AD_MAX_TEMPORARIES];
-  const member *accumulated; // Whose value the accumulator has.
+  const member *accumulated; // The node whose value is in the accumulator.
   bool too_large;
 } compiler;
 
@@ -58,7 +58,8 @@ static bool gather(compiler *c, int index) {
   return true;
 }
 
-// A slot that the opcode does not use repeats the first instruction's, so that every slot named is one that exists.
+// An argument that the opcode does not use is set to the first instruction's slot, so that an interpreter can always
+// read both.
 static void emit(compiler *c, ad_opcode opcode, int a, int b) {
   ad_program *program = c->program;
   const int spare = program->instructions[0].a;
@@ -103,7 +104,8 @@ static void use_in_accumulator(compiler *c, member *m) {
   use(c, m);
 }
 
-// Of two arguments, the one that ranks higher is put in a slot.
+// Decides which of two arguments is in a slot, while the other is in the accumulator. The higher rank wins: one that
+// has a slot already, or else the taller tree.
 static int slot_rank(const compiler *c, const member *m) {
   return m->slot != NONE ? ANYDIM_MAX_EXPR_LENGTH : c->graph->nodes[m->node].height;
 }

@@ -13,8 +13,8 @@ typedef struct {
   const char *spelling;
   ad_syntax syntax;
   int arity;
-  ad_opcode opcode;   ///< With the first argument in the accumulator.
-  ad_opcode mirrored; ///< For two arguments: with the second there.
+  ad_opcode opcode;   ///< The instruction to use when the first argument is in the accumulator.
+  ad_opcode mirrored; ///< For a binary operator, the one to use when the second argument is.
 } ad_operator;
 
 /// The operator of `syntax` that the `length` bytes at `text` spell, or NULL.

@@ -13,8 +13,9 @@ typedef struct {
   int sides[2];              ///< The values that the product multiplies.
   ad_program program;        ///< Without a region, it just loads the product.
   int inputs[AD_MAX_INPUTS]; ///< The value in each input slot. The product's is AD_NO_VALUE.
-  int dtype_operand;         ///< The operand whose dtype the result must have, to be multiplied; or AD_NO_VALUE.
-  int last_reader;           ///< The last kernel that reads the result.
+  /// If the result is a side of a later `@`, the operand whose dtype it must have. Otherwise AD_NO_VALUE.
+  int dtype_operand;
+  int last_reader; ///< The last kernel that reads the result.
   int column, product_column;
 } ad_fused_kernel;
 

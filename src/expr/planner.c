@@ -48,7 +48,8 @@ static bool fits(const planner *p, int root) {
   return ad_compile_region(p->graph, p->stored, root, &program, inputs);
 }
 
-// The lowest node that does not fit has children that do. Storing the tallest makes a kernel that is nearly full.
+// Splits a region that is too large for one program. The lowest node that does not fit has children that do, and
+// storing the tallest of those makes a kernel that is nearly full.
 static void cut_region(planner *p, int kernel) {
   const ad_node *nodes = p->graph->nodes;
   int lowest = 0, tallest = NONE;

@@ -13,7 +13,7 @@ typedef struct {
   int64_t batch;              ///< The number of sequences.
   int64_t queries, keys;      ///< The most that a sequence can have. For packed sequences, the total.
   int64_t heads, kv_heads, dim, value_dim;
-  int64_t group; ///< Query heads to a key head.
+  int64_t group; ///< The GQA group size: heads / kv_heads.
   float scale, softcap;
 
   /// `offset`, `causal` and the window, combined: query i keeps the keys from i + band_first to i + band_last, moved by
@@ -82,7 +82,7 @@ static inline ad_attention_row place_of_row(const ad_subproblem *subproblem, int
   return (ad_attention_row){subproblem->kv_head * group + row % group, row / group};
 }
 
-/// The keys that the band leaves to a query. Neither end ever falls from one query to the next.
+/// The keys that a query sees under `causal` and the window. Both ends are non-decreasing in the query.
 static inline ad_range keys_of_query(const ad_subproblem *subproblem, int64_t query) {
   return band_keys(&subproblem->sequence.band, query, query);
 }

@@ -5,7 +5,7 @@
 #include "base/sizes.h"
 #include "problems/region.h"
 
-/// The rest are refused where the arithmetic is exact.
+/// Whether the opcode has a meaning on integers. The API refuses an integer expression that has any other.
 static inline bool opcode_is_exact(ad_opcode opcode) {
   return opcode < AD_OP_SQRT && opcode != AD_OP_DIVIDE && opcode != AD_OP_DIVIDE_INTO;
 }

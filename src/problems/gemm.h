@@ -18,8 +18,9 @@ typedef struct {
   const ad_region *epilogue;             ///< Or NULL. Its output is d, and its other operands have d's shape.
 } ad_gemm_problem;
 
-/// How many of the innermost batches of `tensor` lie as further rows would, and with what `row_stride`. Any do, where a
-/// matrix has one row. With `transposed`, the rows are those of the transposed product.
+/// How many of the innermost batches of `tensor` follow each other in memory as more rows of one matrix would. Sets
+/// `*row_stride` to that matrix's. If each batch has one row, any batch stride will do. With `transposed`, this is
+/// about columns.
 static inline int64_t gemm_batches_as_rows(const ad_gemm_problem *p, const anydim_tensor *tensor, bool transposed,
                                            int64_t *row_stride) {
   const int row_axis = p->d.rank - 2 + transposed;
@@ -50,7 +51,8 @@ static inline int64_t gemm_foldable_batches(const ad_gemm_problem *p, bool trans
   return batches;
 }
 
-/// AD_GEMM_PACK makes `data`. Its problem is the anydim_tensor [K, N], with elements, and its workspace is the copy.
+/// The operation AD_GEMM_PACK fills `data`. Its problem is a non-empty [K, N] anydim_tensor, and the "workspace" that
+/// it asks for and writes is the packed copy.
 struct anydim_packed_weights {
   anydim_context *context; ///< The owner of `data`.
   anydim_dtype dtype;

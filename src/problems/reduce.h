@@ -12,7 +12,7 @@ typedef struct {
   int axis; ///< From 0.
 } ad_reduction;
 
-/// Room for the sums of `pieces` pieces of each row, which a further sum adds up. Dense f32, with the axis outermost.
+/// The partial sums of a split reduction, which cuts each row into `pieces`: dense f32, with the axis outermost.
 static inline anydim_tensor partial_sums(const ad_reduction *sum, int64_t pieces, ad_arena *arena) {
   const int64_t rows = tensor_elements(&sum->out);
   anydim_tensor sums =

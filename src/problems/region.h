@@ -32,7 +32,7 @@ typedef enum {
   AD_OP_ABS,
   AD_OP_RELU,
 
-  AD_OP_SQRT, ///< From here on, each takes many operations.
+  AD_OP_SQRT, ///< From here on, none has a meaning on integers, and each takes many instructions.
   AD_OP_RSQRT,
   AD_OP_EXP,
   AD_OP_LOG,
@@ -43,17 +43,17 @@ typedef enum {
   AD_OP_GELU_TANH,
   AD_OP_SILU,
 
-  AD_OP_SIN, ///< These take the most.
+  AD_OP_SIN, ///< From here on, each takes more still.
   AD_OP_COS,
-  AD_OP_POW,    ///< x = pow(x, a). These last two take a slot again.
+  AD_OP_POW,    ///< x = pow(x, a). Unlike the functions above, these two have a second argument.
   AD_OP_POW_OF, ///< x = pow(a, x)
   AD_OP_COUNT,
 } ad_opcode;
 
-/// The planner splits a region that needs more.
+/// The limits of one program. The planner splits a region that needs more.
 enum { AD_MAX_INSTRUCTIONS = 64, AD_MAX_INPUTS = 8, AD_MAX_CONSTANTS = 16, AD_MAX_TEMPORARIES = 8 };
 
-/// Slots. The inputs come first.
+/// Slots are numbered in this order: inputs, constants, temporaries.
 enum {
   AD_FIRST_CONSTANT = AD_MAX_INPUTS,
   AD_FIRST_TEMPORARY = AD_FIRST_CONSTANT + AD_MAX_CONSTANTS,

@@ -9,15 +9,15 @@ typedef struct {
   int64_t stride;
 } ad_i32_vector;
 
-/// What a call says of all its sequences.
+/// The arguments that describe all the sequences of a call.
 typedef struct {
   ad_i32_vector q_offsets, kv_offsets, kv_starts, kv_lengths;
-  ad_band whole; ///< Of a sequence that has all the queries and keys, aligned at the start.
+  ad_band whole; ///< The band of a sequence that has all the queries and keys, aligned at the start.
   int64_t offset;
   bool align_end;
 } ad_sequences;
 
-/// One of them. A kernel counts its queries from 0, and its keys from the first after the left padding, so padding
+/// One sequence. A kernel counts its queries from 0, and its keys from the first after the left padding, so padding
 /// changes neither the work nor the bits.
 typedef struct {
   ad_band band;
@@ -32,7 +32,8 @@ PORTABLE int64_t element_or(ad_i32_vector vector, int64_t index, int64_t otherwi
   return vector.data ? vector.data[index * vector.stride] : otherwise;
 }
 
-/// The rows that a sequence owns, of `rows`. Wrong offsets are clamped.
+/// The rows that sequence `batch` owns in a tensor of `rows` rows: all of them if there are no offsets. Wrong offsets
+/// are clamped.
 PORTABLE ad_range owned_rows(ad_i32_vector offsets, int64_t batch, int64_t rows) {
   const int64_t first = clamp_i64(element_or(offsets, batch, 0), 0, rows);
   const ad_range owned = {first, clamp_i64(element_or(offsets, batch + 1, rows), first, rows)};
