@@ -21,10 +21,10 @@ anydim_context *conf_context(conf_run *run);
 
 bool conf_on_gpu(const conf_run *run);
 
-/// Whether this is a CPU that multiplies the dtype by other code than its f32 vectors.
+/// Whether this is a CPU that has a micro-kernel for the dtype besides the one on f32 vectors.
 bool conf_has_own_microkernel(const conf_run *run, anydim_dtype dtype);
 
-/// Whether that code runs on a matrix unit, whose kernels' names end in MMA.
+/// Whether that micro-kernel runs on a matrix unit, whose kernels' names end in MMA.
 bool conf_has_matrix_unit(const conf_run *run, anydim_dtype dtype);
 
 #define MMA "_mma"
@@ -43,7 +43,7 @@ void conf_skip_if_emulated(conf_run *run);
 /// A GPU's multiprocessors, for a case that must fill them. An emulator with more than a few leaves the case out.
 int64_t conf_wave(conf_run *run);
 
-/// The case's own stream, seeded by its name.
+/// The case's own random numbers, seeded by its name.
 ref_random *conf_random(conf_run *run);
 
 /// Fails the case, and does not return.

@@ -2,7 +2,7 @@
 //
 // The error of a row is ‖got - want‖₂ over the largest of: ‖want‖₂; the RMS norm of all the rows compared; the root sum
 // of squares of the products that were added into the row; and the dtype's smallest normal times sqrt(width). The third
-// forgives cancellation, which no f32 sum survives. The worst row counts.
+// allows for cancellation, under which no f32 sum has a small relative error. The worst row counts.
 #ifndef REFERENCE_ACCURACY_H
 #define REFERENCE_ACCURACY_H
 

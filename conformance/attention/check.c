@@ -1,4 +1,4 @@
-// Calls the library on an attention case, and holds the outputs to the reference.
+// Calls the library on an attention case, and compares the outputs with the reference.
 #include <float.h>
 #include <string.h>
 
@@ -20,7 +20,7 @@ static bool runs_on_matrix_unit(const conf_run *run, const anydim_attention_args
   return conf_has_matrix_unit(run, ANYDIM_BF16) && is_bf16(&args->q) && is_bf16(&args->k) && is_bf16(&args->out);
 }
 
-// Makes the call's outputs the host's, unless the case expects a refusal.
+// Fetches the call's outputs to the host, unless the case expects a refusal.
 static void finish_call(conf_run *run, const attention_case *c, anydim_status status) {
   if (c->refusal && !conf_on_gpu(run)) {
     if (status != ANYDIM_INVALID || !strstr(anydim_last_error(), c->refusal))
@@ -87,7 +87,7 @@ static double lse_row(const void *data, int64_t row, double *want) {
   return (double)queries;
 }
 
-// The error measure would let a row with no key be merely small.
+// A row with no key must be exactly 0. The error measure alone would accept small values.
 static void expect_zero_without_keys(conf_run *run, const char *name, const anydim_tensor *got,
                                      const anydim_tensor *lse) {
   if (!lse->dtype || !got->dtype) return;
@@ -216,7 +216,7 @@ void attention_run_case(conf_run *run, const attention_case *description) {
   if (c->refusal) return;
   if (c->gradients != FORWARD_ONLY) check_backward(run, problem);
   if (c->same_as_plain) compare_with_plain(run, problem);
-  // Dropout follows a sequence's number, which alone is 0.
+  // Dropout depends on a sequence's batch index, which is 0 when it runs alone, so the bits would differ.
   if ((c->q_offsets || c->kv_offsets || c->kv_starts || c->page_size) && c->dropout == 0)
     for (int64_t b = 0; b < c->batch; b++) compare_with_alone(run, problem, b);
 }

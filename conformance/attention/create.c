@@ -152,7 +152,8 @@ static void shift_logits(const attention_problem *problem) {
 }
 
 static void poison_rows(const anydim_tensor *tensor, const bool *is_used) {
-  if (!tensor->dtype || tensor->strides[0] == 0 || tensor->strides[2] == 0) return; // They are also rows that are used.
+  // If it is broadcast, an unused row shares its memory with a used one.
+  if (!tensor->dtype || tensor->strides[0] == 0 || tensor->strides[2] == 0) return;
   double nans[ANYDIM_MAX_HEAD_DIM];
   for (int64_t d = 0; d < ref_row_width(tensor); d++) nans[d] = NAN;
   for (int64_t row = 0; row < ref_row_count(tensor); row++)

@@ -9,7 +9,7 @@ enum { EMPTY = -1 };
 
 typedef enum attention_gradients {
   GRADIENTS_RIGHT,  ///< Every case runs backward too, unless it says otherwise.
-  GRADIENTS_FINITE, ///< They cancel to less than the rounding of the logits.
+  GRADIENTS_FINITE, ///< Only checked to be finite: they cancel to less than the rounding of the logits.
   FORWARD_ONLY,
 } attention_gradients;
 
@@ -21,7 +21,7 @@ enum { GRAD_Q = 1, GRAD_K = 2, GRAD_V = 4, GRAD_MASK = 8, GRAD_SINKS = 16 };
 
 typedef struct attention_case {
   const char *name;
-  const char *kernel;             ///< That a CPU is meant to run the forward pass with; by default prefill, or packed.
+  const char *kernel;             ///< The CPU kernel that the forward pass must reach; by default prefill, or packed.
   int64_t batch, heads, kv_heads; ///< By default 1, 2, and `heads`.
   int64_t seq, kv_seq, head_dim, value_dim;    ///< By default 37, `seq`, 24, and `head_dim`.
   anydim_dtype dtype;                          ///< Of k and v; by default f32.
@@ -88,7 +88,7 @@ attention_case attention_random_sequences(conf_run *run);
 
 anydim_attention_args attention_to_device(conf_run *run, const anydim_attention_args *host);
 
-/// Holds `out` and `lse`, once fetched, to the reference.
+/// Compares `out` and `lse`, once fetched, with the reference.
 void attention_check_forward(conf_run *run, const attention_problem *problem);
 
 /// Creates the problem, runs it forward and backward, and checks all that comes out.

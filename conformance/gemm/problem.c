@@ -1,4 +1,4 @@
-// Makes the tensors of a GEMM case, calls the library, and holds d to the reference.
+// Makes the tensors of a GEMM case, calls the library, and compares d with the reference.
 #include "conformance/gemm/problem.h"
 
 #include <float.h>
@@ -28,7 +28,8 @@ static double term_last_epilogue(double bias, double product, double residual) {
 
 static double clamped_epilogue(double bias, double product, double residual) { return fmax(bias, product) - residual; }
 
-// Each function is steep nowhere, so the product's error bounds the result's. The operands come in one order.
+// Each has a small derivative everywhere, so the product's error bound also serves for the result. Each names its
+// operands in the order bias, product, residual.
 static const struct {
   const char *text;
   double (*meaning)(double bias, double product, double residual);

@@ -26,7 +26,7 @@ typedef enum {
   ACTIVATED,
   SCALED_TERM_FIRST,
   SCALED_TERM_LAST,
-  CLAMPED, ///< More than a CPU's store can take.
+  CLAMPED, ///< Too complex for a CPU micro-kernel's store, so it is interpreted.
   EPILOGUE_USE_COUNT,
 } epilogue_use;
 
@@ -34,7 +34,7 @@ typedef enum { EACH_ITS_OWN, SHARED_B, SHARED_A, CROSSED } sharing; // Crossed, 
 
 typedef struct {
   const char *name;
-  const char *kernel; ///< That a CPU's vectors are meant to run it with; by default TILED.
+  const char *kernel; ///< The kernel that it must reach on a CPU's vector units; by default TILED.
   int64_t m, n, k;
   /// Likewise where a matrix unit takes the dtype. By default that is TILED MMA for TILED, and otherwise the same.
   const char *unit_kernel;
@@ -71,7 +71,7 @@ gemm_case gemm_random_case(ref_random *random);
 /// Lends the workspace and makes the call, which is meant to reach `kernel`.
 void gemm_multiply(conf_run *run, const anydim_gemm_args *args, const char *kernel);
 
-/// Holds d, once fetched, to the reference.
+/// Compares d, once fetched, with the reference.
 void gemm_check(conf_run *run, const gemm_problem *problem);
 
 /// Creates, runs and checks the case, and then releases it. One that names no dtype also runs in each that has kernels

@@ -1,7 +1,7 @@
 // Draws GEMM cases.
 #include "conformance/gemm/problem.h"
 
-// Small as often as not, since that is where the methods change.
+// Small half of the time, since that is where the choice of kernel changes.
 static int64_t random_size(ref_random *random, int64_t most) {
   return ref_random_between(random, 1, ref_random_chance(random, 0.35) ? 14 : most);
 }

@@ -1,17 +1,12 @@
 // Attention, forward and backward. Rows with many queries meet a prefill kernel, and those with few a decode kernel.
 #include "conformance/attention/problem.h"
-
-#define F32 ANYDIM_F32
-#define F16 ANYDIM_F16
-#define BF16 ANYDIM_BF16
-#define BOOL ANYDIM_BOOL
-#define START ANYDIM_ALIGN_START
-#define END ANYDIM_ALIGN_END
+#include "conformance/tables/short_names.h"
 
 // One query of four heads, over a cache that they share.
 #define DECODE DECODE_KERNEL, .seq = 1, .heads = 4, .kv_heads = 1
 
-// One logit wins by far, so their rounding needs no allowance. grad_q and grad_k are 0, and have no scale to judge by.
+// One logit wins by far, so the logits' rounding needs no allowance. grad_q and grad_k are then 0, which has no
+// relative error to check.
 #define ONE_KEY_WINS .kv_seq = 300, .spread = 1e5, .without_gradients = GRAD_Q | GRAD_K
 
 static void fill_mask_rows(const anydim_attention_args *args, double value) {
@@ -49,13 +44,13 @@ static void mask_all_but_last_keys(const anydim_attention_args *args) {
   ref_fill(&padding, removing(&args->mask));
 }
 
-// Padding as most models write it.
+// Padding as most models write it: with the dtype's lowest value, and not -inf.
 static void lowest_in_first_keys(const anydim_attention_args *args) {
   const anydim_tensor padding = ref_slice(&args->mask, 3, 0, args->k.shape[2] - 9);
   ref_fill(&padding, -ref_largest(args->mask.dtype));
 }
 
-// A causal mask over 10 tokens of left padding, whose own rows it covers whole.
+// A causal mask with 10 tokens of left padding, whose own rows are fully masked.
 static void lowest_in_padding_and_future(const anydim_attention_args *args) {
   for (int64_t i = 0; i < ref_row_count(&args->mask); i++)
     for (int64_t j = 0; j < ref_row_width(&args->mask); j++)
@@ -280,7 +275,7 @@ static const attention_case rows[] = {
    .head_dim = 5, .window = WINDOW(530, 2), .align = END, .kv_lengths = LENGTHS(577, 90), .softcap = 3, .dropout = 0.2,
    .mask = F32, .mask_axes = "qk", .prepare = lowest_in_whole_rows},
 
-  // Units take turns at the gradient of a mask that they share, unless its f32 sums would be too large to keep.
+  // Subproblems that share a mask add to its gradient in turn, unless its f32 sums would be too large to keep.
   {"mask_gradient_shared_by_batches", .batch = 3, .heads = 4, .kv_heads = 2, .seq = 60, .kv_seq = 300, .head_dim = 3,
    .mask = F32, .mask_axes = "hqk", .kv_lengths = LENGTHS(300, 0, 270), .causal = true, .align = END},
   {"mask_gradient_shared_by_heads", .batch = 2, .heads = 3, .seq = 110, .kv_seq = 40, .head_dim = 5, .mask = F32,

@@ -1,13 +1,7 @@
 // Attention on packed batches, left padding and paged caches, and with sinks and ALiBi. Without dropout, each sequence
 // of the first three kinds must also give the bits that it gives alone.
 #include "conformance/attention/problem.h"
-
-#define F32 ANYDIM_F32
-#define F16 ANYDIM_F16
-#define BF16 ANYDIM_BF16
-#define BOOL ANYDIM_BOOL
-#define START ANYDIM_ALIGN_START
-#define END ANYDIM_ALIGN_END
+#include "conformance/tables/short_names.h"
 
 // One query of four heads, over a cache that they share.
 #define DECODE DECODE_KERNEL, .seq = 1, .heads = 4, .kv_heads = 1

@@ -1,8 +1,8 @@
 // Attention in every dtype, at each width of tile that a GPU has a kernel for: three tiles or more each way, the last
 // of them ragged. A missing wait or a reused buffer shows only from the third tile on.
 #include "conformance/attention/problem.h"
+#include "conformance/tables/short_names.h"
 
-#define END ANYDIM_ALIGN_END
 #define DECODE DECODE_KERNEL, .seq = 1, .heads = 3, .kv_heads = 1, .gradients = FORWARD_ONLY
 
 // clang-format off

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "conformance/case.h"
+#include "conformance/tables/short_names.h"
 #include "reference/expr.h"
 
 enum { MAX_OPERANDS = 12 };
@@ -22,11 +23,6 @@ typedef struct {
   anydim_dtype between; // The coarsest dtype that values in between are rounded to, if not f32.
 } expr_case;
 
-#define F16 ANYDIM_F16
-#define BF16 ANYDIM_BF16
-#define I32 ANYDIM_I32
-#define I64 ANYDIM_I64
-#define BOOL ANYDIM_BOOL
 #define CHAIN "relu(x * scale + bias)"
 
 // clang-format off

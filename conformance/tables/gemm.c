@@ -2,10 +2,7 @@
 #include <inttypes.h>
 
 #include "conformance/gemm/problem.h"
-
-#define F16 ANYDIM_F16
-#define BF16 ANYDIM_BF16
-#define T CONF_TRANSPOSED
+#include "conformance/tables/short_names.h"
 
 static const gemm_case rows[] = {
     {"one_element", .m = 1, .n = 1, .k = 1, .unit_kernel = TILED},

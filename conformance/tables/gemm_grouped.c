@@ -1,8 +1,6 @@
 // Grouped GEMM: each member must give the bits that it gives alone.
 #include "conformance/gemm/problem.h"
-
-#define F16 ANYDIM_F16
-#define T CONF_TRANSPOSED
+#include "conformance/tables/short_names.h"
 
 enum { MAX_MEMBERS = 10 };
 

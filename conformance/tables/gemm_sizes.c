@@ -3,7 +3,7 @@
 
 #include "conformance/gemm/problem.h"
 
-// Each count of rows has code of its own, in the tiles and before them, and so has each way for a row to end.
+// The kernels have separate code for each small number of rows, and for each remainder of columns.
 static void sweep_edges(conf_run *run, conf_layout b) {
   conf_skip_if_emulated(run);
   for (int64_t m = 1; m <= 35; m += m < 4 || (m > 15 && m < 25) || m > 30 ? 1 : 3) {
@@ -30,7 +30,7 @@ enum { PERIOD = 13 };
 
 typedef struct {
   anydim_tensor a, line;
-  int64_t step, n;
+  int64_t stride, n;
 } periodic_product;
 
 static double periodic_row(const void *data, int64_t row, double *want) {
@@ -38,20 +38,20 @@ static double periodic_row(const void *data, int64_t row, double *want) {
   for (int64_t j = 0; j < p->n; j++) {
     want[j] = j < PERIOD ? 0 : want[j - PERIOD];
     for (int64_t i = 0; j < PERIOD && i < ref_row_width(&p->a); i++)
-      want[j] += ref_get(&p->a, row, i) * ref_get(&p->line, 0, i + p->step * j);
+      want[j] += ref_get(&p->a, row, i) * ref_get(&p->line, 0, i + p->stride * j);
   }
   return 0;
 }
 
-// Weights of over 16 times L2 cost no memory here: b[i][j] is element i + step * j of a short periodic line. So its
-// rows are dense at a step of 1, and only its columns at 2.
-static void stream_past_large_weights(conf_run *run, int64_t step) {
+// Reaches the streaming kernel, which needs weights of over 16 times L2, without allocating them: b[i][j] is element i
+// + stride * j of a short periodic vector. With a stride of 1 its rows are contiguous, and with 2 only its columns.
+static void stream_past_large_weights(conf_run *run, int64_t stride) {
   conf_skip_if_emulated(run);
   anydim_context_info device = ANYDIM_CONTEXT_INFO_INIT;
   conf_ok(run, anydim_context_query(conf_context(run), &device));
   const int64_t m = 9, n = 2101, k = 512 + 4 * device.l2_bytes / n;
   const periodic_product p = {conf_input(run, "a", ANYDIM_F32, CONF_DENSE, 2, (int64_t[]){m, k}),
-                              conf_input(run, "b", ANYDIM_F32, CONF_DENSE, 1, (int64_t[]){k + 2 * n}), step, n};
+                              conf_input(run, "b", ANYDIM_F32, CONF_DENSE, 1, (int64_t[]){k + 2 * n}), stride, n};
   const anydim_tensor d = conf_output(run, "d", ANYDIM_F32, CONF_DENSE, 2, (int64_t[]){m, n});
   for (int64_t i = 0; i < m * k; i++) ref_set(&p.a, i / k, i % k, (double)(i % 11 - 5));
   for (int64_t i = 0; i < k + 2 * n; i++) ref_set(&p.line, 0, i, (double)(i % PERIOD - 5));
@@ -59,7 +59,7 @@ static void stream_past_large_weights(conf_run *run, int64_t step) {
   anydim_gemm_args args = ANYDIM_GEMM_ARGS_INIT;
   args.a = conf_to_device(run, p.a);
   args.b =
-      anydim_tensor_strided(conf_to_device(run, p.line).data, ANYDIM_F32, 2, (int64_t[]){k, n}, (int64_t[]){1, step});
+      anydim_tensor_strided(conf_to_device(run, p.line).data, ANYDIM_F32, 2, (int64_t[]){k, n}, (int64_t[]){1, stride});
   args.d = conf_to_device(run, d);
   gemm_multiply(run, &args, conf_has_matrix_unit(run, ANYDIM_F32) ? CONF_ANY_KERNEL : STREAM);
   conf_fetch(run);

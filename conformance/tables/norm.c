@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "conformance/case.h"
+#include "conformance/tables/short_names.h"
 
 typedef enum { X, WEIGHT, BIAS, OUT, GRAD_OUT, GRAD_X, GRAD_WEIGHT, GRAD_BIAS, ROLES } role;
 
@@ -23,9 +24,6 @@ typedef struct {
   bool in_place; // out is x, and grad_x is grad_out.
   bool no_epsilon;
 } norm_case;
-
-#define F16 ANYDIM_F16
-#define BF16 ANYDIM_BF16
 
 // clang-format off
 static const norm_case rows[] = {

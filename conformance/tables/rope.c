@@ -5,6 +5,7 @@
 #include <inttypes.h>
 
 #include "conformance/case.h"
+#include "conformance/tables/short_names.h"
 
 typedef struct {
   const char *name;
@@ -19,9 +20,6 @@ typedef struct {
 } rope_case;
 
 enum { TABLE_ROWS = 23 };
-
-#define BF16 ANYDIM_BF16
-#define F16 ANYDIM_F16
 
 // clang-format off
 static const rope_case rows[] = {

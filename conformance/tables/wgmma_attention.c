@@ -1,39 +1,38 @@
 // Forward attention on sm_90a: every case runs in f16 and in bf16, and must reach the kernel on wgmma.
 #include "conformance/attention/problem.h"
-
-#define END ANYDIM_ALIGN_END
+#include "conformance/tables/short_names.h"
 
 // For a block to go on from one job to the next, there must be more of them than multiprocessors.
 enum { THREE_WAVES = -2 };
 
-// The rows for each width have three tiles of queries, or keys enough for their ring to go round.
-// clang-format off
+// The cases for each width have three tiles of queries, or enough keys for the pipeline's ring buffer to wrap around.
 static const attention_case rows[] = {
-  {"width_64", .heads = 3, .seq = 40, .kv_seq = 530, .head_dim = 64, .value_dim = 56},
-  {"width_96", .heads = 1, .seq = 259, .head_dim = 72, .value_dim = 91, .causal = true},
-  {"width_112", .heads = 1, .seq = 259, .kv_seq = 131, .head_dim = 107},
-  {"width_128", .heads = 3, .seq = 67, .kv_seq = 263, .head_dim = 128},
-  {"width_192", .heads = 3, .seq = 35, .kv_seq = 133, .head_dim = 192, .value_dim = 128},
-  {"width_256", .heads = 3, .seq = 70, .kv_seq = 133, .head_dim = 203, .value_dim = 256},
-  {"odd_values_beyond_128", .heads = 1, .head_dim = 16, .value_dim = 203},
-  {"dims_of_1", .head_dim = 1},
-  {"blocks_take_several_jobs", .heads = THREE_WAVES, .kv_seq = 131, .head_dim = 8},
-  {"blocks_take_several_wide_jobs", .heads = THREE_WAVES, .kv_seq = 9, .head_dim = 200, .value_dim = 8},
-  {"blocks_take_pairs_of_uneven_jobs", .heads = THREE_WAVES, .seq = 131, .head_dim = 5, .causal = true},
-  {"rows_without_keys_are_zero", .heads = 1, .seq = 300, .kv_seq = 9, .causal = true, .align = END},
-  {"few_tiles_split_their_keys", .heads = 1, .seq = 35, .kv_seq = 1500, .head_dim = 8, .kv_lengths = LENGTHS(1300),
-   .same_as_plain = true},
-  {"options_combine", .heads = 4, .kv_heads = 2, .seq = 70, .kv_seq = 300, .head_dim = 40, .window = WINDOW(150, 3),
-   .align = END, .softcap = 4, .sinks = ANYDIM_F32, .alibi_axes = "h"},
-  {"huge_scores_are_shifted_first", .kv_seq = 140, .logit_shift = 300, .largest_logit = 310},
-  {"tensors_have_any_strides", .kv_heads = 1, .layout = CONF_REVERSED | CONF_EVERY_SECOND, .same_as_plain = true},
-  {"packed_sequences_decode_and_prefill", .batch = 4, .heads = 1, .seq = 190, .q_offsets = LENGTHS(2, 3, 140, 140, 185),
-   .kv_offsets = LENGTHS(0, 20, 160, 161, 190), .causal = true, .align = END},
-  {"keys_are_in_pages", .batch = 2, .kv_heads = 1, .kv_seq = 300, .head_dim = 72, .page_size = 16,
-   .kv_lengths = LENGTHS(291, 37), .kv_starts = LENGTHS(21, 0)},
-  {"aligned_pages_end_within_a_chunk", .heads = 1, .kv_seq = 140, .head_dim = 141, .page_size = 7,
-   .kv_lengths = LENGTHS(139), .layout = CONF_PADDED},
-  {"pages_are_unaligned", .heads = 1, .kv_seq = 140, .head_dim = 107, .page_size = 7, .kv_lengths = LENGTHS(139)},
+    {"width_64", .heads = 3, .seq = 40, .kv_seq = 530, .head_dim = 64, .value_dim = 56},
+    {"width_96", .heads = 1, .seq = 259, .head_dim = 72, .value_dim = 91, .causal = true},
+    {"width_112", .heads = 1, .seq = 259, .kv_seq = 131, .head_dim = 107},
+    {"width_128", .heads = 3, .seq = 67, .kv_seq = 263, .head_dim = 128},
+    {"width_192", .heads = 3, .seq = 35, .kv_seq = 133, .head_dim = 192, .value_dim = 128},
+    {"width_256", .heads = 3, .seq = 70, .kv_seq = 133, .head_dim = 203, .value_dim = 256},
+    {"odd_values_beyond_128", .heads = 1, .head_dim = 16, .value_dim = 203},
+    {"dims_of_1", .head_dim = 1},
+    {"blocks_take_several_jobs", .heads = THREE_WAVES, .kv_seq = 131, .head_dim = 8},
+    {"blocks_take_several_wide_jobs", .heads = THREE_WAVES, .kv_seq = 9, .head_dim = 200, .value_dim = 8},
+    {"blocks_take_pairs_of_uneven_jobs", .heads = THREE_WAVES, .seq = 131, .head_dim = 5, .causal = true},
+    {"rows_without_keys_are_zero", .heads = 1, .seq = 300, .kv_seq = 9, .causal = true, .align = END},
+    {"few_tiles_split_their_keys", .heads = 1, .seq = 35, .kv_seq = 1500, .head_dim = 8, .kv_lengths = LENGTHS(1300),
+     .same_as_plain = true},
+    {"options_combine", .heads = 4, .kv_heads = 2, .seq = 70, .kv_seq = 300, .head_dim = 40, .window = WINDOW(150, 3),
+     .align = END, .softcap = 4, .sinks = ANYDIM_F32, .alibi_axes = "h"},
+    {"huge_scores_are_shifted_first", .kv_seq = 140, .logit_shift = 300, .largest_logit = 310},
+    {"tensors_have_any_strides", .kv_heads = 1, .layout = CONF_REVERSED | CONF_EVERY_SECOND, .same_as_plain = true},
+    {"packed_sequences_decode_and_prefill", .batch = 4, .heads = 1, .seq = 190,
+     .q_offsets = LENGTHS(2, 3, 140, 140, 185), .kv_offsets = LENGTHS(0, 20, 160, 161, 190), .causal = true,
+     .align = END},
+    {"keys_are_in_pages", .batch = 2, .kv_heads = 1, .kv_seq = 300, .head_dim = 72, .page_size = 16,
+     .kv_lengths = LENGTHS(291, 37), .kv_starts = LENGTHS(21, 0)},
+    {"aligned_pages_end_within_a_chunk", .heads = 1, .kv_seq = 140, .head_dim = 141, .page_size = 7,
+     .kv_lengths = LENGTHS(139), .layout = CONF_PADDED},
+    {"pages_are_unaligned", .heads = 1, .kv_seq = 140, .head_dim = 107, .page_size = 7, .kv_lengths = LENGTHS(139)},
 };
 // clang-format on
 

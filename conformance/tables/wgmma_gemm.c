@@ -2,11 +2,10 @@
 #include <inttypes.h>
 
 #include "conformance/gemm/problem.h"
+#include "conformance/tables/short_names.h"
 
-#define T CONF_TRANSPOSED
-
-// A tile has 256 columns only where there are tiles enough to fill the card. So some rows have a batch for each
-// multiprocessor, or for each of three and one more, when a block also goes on from one tile to the next.
+// The kernel uses tiles of 256 columns only if there are enough of them to fill the card. These values of `batch` stand
+// for one batch per multiprocessor, and for three per multiprocessor and one more, so that a block takes several tiles.
 enum { ONE_WAVE = -1, FOUR_WAVES = -2 };
 
 static const gemm_case rows[] = {
