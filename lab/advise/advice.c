@@ -12,7 +12,7 @@
 
 static const double SUSPECT_RATIO = 1.10, LEAST_SPEEDUP = 1.02;
 
-// A model with a time for each operator, in the pass's order: a nearby size changes no operator's place.
+// A model's operators with a time for each. A nearby size leaves their order as it is, so indices match across models.
 typedef struct timed_model {
   const operation_list *operations;
   double *ms;
@@ -34,11 +34,12 @@ static double first_ratio(const search *self, const operation_list *from, const 
   return before / meter_ms(self->gauge, probe_of(self, to, index), self->subject);
 }
 
-typedef enum case_data_result { NO_GAIN, GAIN, OUT_OF_TIME } case_data_result;
+typedef enum trial_result { NO_GAIN, GAIN, OUT_OF_TIME } trial_result;
 
-// Times back to back the changed operators that looked like cliffs, or else the others.
-static case_data_result retime(const search *self, timed_model best, timed_model next, bool suspects) {
-  case_data_result result = NO_GAIN;
+// Times each changed operator at both sizes in pairs, and updates `next.ms`. With `suspects` it takes those that looked
+// like cliffs, and otherwise the rest. GAIN means that a cliff was confirmed.
+static trial_result retime(const search *self, timed_model best, timed_model next, bool suspects) {
+  trial_result result = NO_GAIN;
   for (size_t i = 0; i < next.operations->count; i++) {
     const scaled_operator from = probe_of(self, best.operations, i), to = probe_of(self, next.operations, i);
     if (!differs(best.operations, next.operations, i) || isnan(meter_ms(self->gauge, from, self->subject)) ||
@@ -63,15 +64,16 @@ static double speedup_of_changes(timed_model from, timed_model to) {
   return before / after;
 }
 
+// Decides whether `next` is faster than `best`: first from unpaired times, and if those are promising, from pairs.
 // Fills `next.ms`.
-static case_data_result try_size(const search *self, timed_model best, timed_model next) {
+static trial_result try_size(const search *self, timed_model best, timed_model next) {
   if (!search_measure(self, next.operations)) return OUT_OF_TIME;
   for (size_t i = 0; i < next.operations->count; i++)
     next.ms[i] =
         best.ms[i] /
         (differs(best.operations, next.operations, i) ? first_ratio(self, best.operations, next.operations, i) : 1);
   if (!(speedup_of_changes(best, next) > LEAST_SPEEDUP)) return NO_GAIN;
-  const case_data_result result = retime(self, best, next, true);
+  const trial_result result = retime(self, best, next, true);
   if (result != GAIN) return result;
   if (retime(self, best, next, false) == OUT_OF_TIME) return OUT_OF_TIME;
   return speedup_of_changes(best, next) > LEAST_SPEEDUP ? GAIN : NO_GAIN;
@@ -101,7 +103,7 @@ static void advise_key(const search *self, const alternative *first, json_t *res
   timed_model next = {NULL, allocate(count, sizeof(double))};
   memcpy(best.ms, self->ms, count * sizeof(double));
   const alternative *chosen = NULL, *end = self->at->alternatives + self->at->alternative_count;
-  case_data_result latest = NO_GAIN;
+  trial_result latest = NO_GAIN;
   for (const alternative *size = first; size < end && strcmp(size->key, first->key) == 0; size++) {
     next.operations = &size->operations;
     if (latest != OUT_OF_TIME) latest = try_size(self, best, next);
@@ -127,15 +129,15 @@ static json_t *describe_operators(search *self) {
     self->total_ms += fmax(0, self->ms[i]);
     json_t *entry = operation_describe(measured.op, measured.when);
     json_object_update_new(entry,
-                           json_pack("{so so ss?}", "measured_case", reduction_apply(&measured.scaled, measured.op),
+                           json_pack("{so so ss?}", "measured_case", downscaling_apply(&measured.scaled, measured.op),
                                      "ms", number_or_null(self->ms[i]), "impl", self->ms[i] > 0 ? label : NULL));
     json_array_append_new(operators, entry);
   }
   return operators;
 }
 
-// Adds the pass with each other implementation, wherever that has the operator. The interval of its speed-up is from
-// every operator at the low end of its own to every one at the high end.
+// Adds the pass's time with each other implementation, for the operators that it has. The interval of the speed-up goes
+// from all operators at the low ends of their own intervals to all at the high ends.
 static void compare_impls(const search *self, json_t *result) {
   json_t *totals = json_object(), *intervals = json_object();
   const json_t *labels = meter_labels(self->gauge);

@@ -52,7 +52,7 @@ void deriver_add_attention(deriver *self, attention_shape shape) {
   json_object_set_new(given, "batch", json_integer(sizes->setting.batch));
   json_object_set_new(given, "seq", json_integer(size_of(sizes, SIZE_QUERIES)));
   json_object_set_new(given, "kv_seq", json_integer(size_of(sizes, SIZE_SEQ)));
-  // A window counts the query's own place, and while decoding the cache keeps no more than it.
+  // A window counts the query's own position. In decoding, the KV cache holds no more keys than that.
   const int64_t window = shape.window;
   const bool is_decoding = sizes->setting.when == PHASE_DECODE;
   if (window > 0 && window < size_of(sizes, SIZE_SEQ))

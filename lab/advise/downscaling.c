@@ -1,6 +1,6 @@
 // Shrinks an operator, first in the ways that change its rate least: fewer tokens or heads, then narrower weights, and
 // last a shorter sequence.
-#include "advise/reduction.h"
+#include "advise/downscaling.h"
 
 #include "base/memory.h"
 #include "workloads/problem.h"
@@ -43,7 +43,7 @@ static void halve(json_t *values, const char *name, int times) {
   json_object_set_new(values, name, json_integer(halved(case_integer(values, name), times)));
 }
 
-json_t *reduction_apply(const reduction *self, const operation *op) {
+json_t *downscaling_apply(const downscaling *self, const operation *op) {
   json_t *values = json_copy(op->values);
   if (op->token_axis) {
     halve(values, op->token_axis, self->token_halvings);
@@ -55,7 +55,7 @@ json_t *reduction_apply(const reduction *self, const operation *op) {
     }
     return values;
   }
-  // Whole groups of heads go first, and only then the query heads of the last.
+  // Drop whole GQA groups first. Only when one is left does it lose query heads.
   const int64_t heads = case_integer(values, "heads"), group = heads / case_integer(values, "kv_heads");
   halve(values, "kv_heads", self->head_halvings);
   const int64_t kv_heads = case_integer(values, "kv_heads"), fewer = halved(heads, self->head_halvings);
@@ -66,16 +66,16 @@ json_t *reduction_apply(const reduction *self, const operation *op) {
   return values;
 }
 
-// How many times over its limits the reduced operator is.
-static double excess(const reduction *self, const operation *op, allowance limits) {
-  json_t *values = reduction_apply(self, op);
+// The factor by which the downscaled operator exceeds its limits.
+static double excess(const downscaling *self, const operation *op, allowance limits) {
+  json_t *values = downscaling_apply(self, op);
   const case_cost cost = cost_of(op->work, values);
   json_decref(values);
   const double seconds = cost.flops * limits.seconds_per_flop + cost.bytes * limits.seconds_per_byte;
   return fmax(seconds / limits.seconds, fmax(cost.flops / limits.flops, cost.bytes / limits.bytes));
 }
 
-static void cut_widest(reduction *self, const operation *op, const json_t *values, unsigned allowed) {
+static void cut_widest(downscaling *self, const operation *op, const json_t *values, unsigned allowed) {
   int64_t widest = 0;
   size_t chosen = 0;
   for (size_t i = 0; i < COUNT_OF(PRODUCT_AXES); i++) {
@@ -87,8 +87,8 @@ static void cut_widest(reduction *self, const operation *op, const json_t *value
   self->cuts[chosen] += widest / 2 / CUT_MULTIPLE * CUT_MULTIPLE;
 }
 
-static reduction shrunk(reduction self, shrinking which, const operation *op, unsigned varied) {
-  json_t *values = reduction_apply(&self, op);
+static downscaling shrunk(downscaling self, shrinking which, const operation *op, unsigned varied) {
+  json_t *values = downscaling_apply(&self, op);
   const bool is_product = op->token_axis != NULL;
   const int64_t tokens = case_integer(values, is_product ? op->token_axis : "batch");
   if (which == FEWER_TOKENS) self.token_halvings += tokens >= (is_product ? 2 * ENOUGH_TOKENS : 2);
@@ -101,11 +101,11 @@ static reduction shrunk(reduction self, shrinking which, const operation *op, un
   return self;
 }
 
-reduction reduction_choose(const operation *op, unsigned varied, allowance limits) {
-  reduction chosen = {0};
+downscaling downscaling_choose(const operation *op, unsigned varied, allowance limits) {
+  downscaling chosen = {0};
   double over = excess(&chosen, op, limits);
   for (shrinking which = FEWER_TOKENS; over > 1 && which < SHRINKING_COUNT;) {
-    const reduction next = shrunk(chosen, which, op, varied);
+    const downscaling next = shrunk(chosen, which, op, varied);
     const double next_over = excess(&next, op, limits);
     if (next_over > 0.9 * over) { // it saves under 10%, which is not worth measuring another shape
       which++;

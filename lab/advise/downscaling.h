@@ -1,27 +1,28 @@
 // Scales an operator down until measuring it fits its share of the budget. Its time is then scaled up by the work.
-#ifndef LAB_ADVISE_REDUCTION_H
-#define LAB_ADVISE_REDUCTION_H
+#ifndef LAB_ADVISE_DOWNSCALING_H
+#define LAB_ADVISE_DOWNSCALING_H
 
 #include "advise/operators.h"
 
-// A zeroed one changes nothing. An operator and all the sizes that are tried in its place get the same.
-typedef struct reduction {
+// How much to shrink an operator by. A zeroed one changes nothing. All the alternative sizes of an operator get the
+// same, so that their times stay comparable.
+typedef struct downscaling {
   int token_halvings, head_halvings, seq_halvings;
-  int64_t cuts[3]; // taken off a product's m, n and k: multiples of 1024, so that each stays as odd as it was
-} reduction;
+  int64_t cuts[3]; // subtracted from a GEMM's m, n and k: multiples of 1024, which keep each size's alignment
+} downscaling;
 
 typedef struct allowance {
   double seconds_per_flop, seconds_per_byte; // of measuring a case, with all its calls
-  double seconds, flops, bytes;              // the most that it may have
+  double seconds, flops, bytes;              // the limits on one case
 } allowance;
 
 // `varied` has a bit for each of m, n and k that the advice is about, which are cut last.
-reduction reduction_choose(const operation *op, unsigned varied, allowance limits);
+downscaling downscaling_choose(const operation *op, unsigned varied, allowance limits);
 
 // The case to measure, as a new object.
-json_t *reduction_apply(const reduction *self, const operation *op);
+json_t *downscaling_apply(const downscaling *self, const operation *op);
 
-// The bits of those of m, n and k in which two operators differ.
+// A bit for each of m, n and k in which two operators differ.
 unsigned varied_axes(const operation *a, const operation *b);
 
 typedef struct case_cost {

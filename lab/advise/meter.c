@@ -120,7 +120,7 @@ double meter_seconds_left(const meter *self) {
   return self->options.budget_seconds - (clock_seconds() - self->started_at);
 }
 
-// Gives the records, which stay out of the journal, and what the case costs.
+// Measures a calibration case. Returns its records, which stay out of the journal, and sets its cost and time.
 static json_t *run_sample(meter *self, size_t index, const char *text, case_cost *cost, double *seconds) {
   json_t *given = json_loads(text, 0, NULL);
   json_object_set_new(given, "dtype", json_string(self->options.dtype));
@@ -134,7 +134,8 @@ static json_t *run_sample(meter *self, size_t index, const char *text, case_cost
   return records;
 }
 
-// A user's function is a product or attention, not both. A wrong answer is no reason to drop one: it is to be reported.
+// Measures a workload's seconds per FLOP. A user's Python function implements GEMM or attention but not both, so it is
+// dropped from the one that it cannot run. One that gives a wrong answer stays, so that this is reported.
 static void calibrate_rate(meter *self, size_t index) {
   lineup *field = &self->fields[index];
   case_cost cost;
@@ -177,7 +178,7 @@ void meter_start(meter *self, size_t case_count, record_sink *sink, void *user_d
   progress_start(&runner_testbed(self->checked)->bar, case_count, (double)case_count);
 }
 
-reduction meter_fit(const meter *self, const operation *op, unsigned varied, size_t cases_left) {
+downscaling meter_fit(const meter *self, const operation *op, unsigned varied, size_t cases_left) {
   const double budget = self->options.budget_seconds, per_flop = self->seconds_per_flop[index_of(op->work)];
   const double pace = (self->spent_seconds + 1) / (self->foreseen_seconds + 1);
   const double share = (meter_seconds_left(self) - (1 - SWEEP_SHARE) * budget) / (double)cases_left / pace;
@@ -186,16 +187,16 @@ reduction meter_fit(const meter *self, const operation *op, unsigned varied, siz
       .seconds_per_byte = self->seconds_per_byte,
       .seconds = fmax(share - self->fixed_seconds, self->fixed_seconds / 4),
       .flops = LONGEST_CALL_SHARE * budget / per_flop,
-      // Two sizes at once, a copy in each worker, and the probe of the ceiling.
+      // An eighth, since memory must hold two sizes, a copy in each worker, and the probe's arrays.
       .bytes = memory_headroom(&runner_testbed(self->checked)->memory) / 8,
   };
-  return reduction_choose(op, varied, limits);
+  return downscaling_choose(op, varied, limits);
 }
 
 static char *key_of(const json_t *values) { return json_dumps(values, JSON_COMPACT); }
 
 static json_t *find_entry(const meter *self, scaled_operator which) {
-  json_t *values = reduction_apply(&which.scaled, which.op);
+  json_t *values = downscaling_apply(&which.scaled, which.op);
   char *key = key_of(values);
   json_t *entry = json_object_get(self->measured, key);
   free(key);
@@ -241,7 +242,7 @@ void meter_measure(meter *self, scaled_operator which, bool every_impl) {
   const size_t known = json_array_size(json_object_get(find_entry(self, which), "records"));
   if (known >= field.count || meter_status(self) != STATUS_DONE) return;
 
-  json_t *values = reduction_apply(&which.scaled, which.op);
+  json_t *values = downscaling_apply(&which.scaled, which.op);
   announce(self, which, "measuring");
   const double start = clock_seconds();
   json_t *records = contest_run(runner_testbed(self->checked), &field, values);
@@ -259,9 +260,9 @@ void meter_measure(meter *self, scaled_operator which, bool every_impl) {
   json_decref(values);
 }
 
-// From the time of one measured call to that of the true calls of a pass.
+// The factor from the time of one downscaled call to that of all the operator's full-size calls in a pass.
 static double scale_of(scaled_operator which) {
-  json_t *values = reduction_apply(&which.scaled, which.op);
+  json_t *values = downscaling_apply(&which.scaled, which.op);
   const double work_ratio = cost_of(which.op->work, which.op->values).flops / cost_of(which.op->work, values).flops;
   json_decref(values);
   return work_ratio * (double)which.op->count;

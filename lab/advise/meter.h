@@ -2,16 +2,16 @@
 #ifndef LAB_ADVISE_METER_H
 #define LAB_ADVISE_METER_H
 
-#include "advise/reduction.h"
+#include "advise/downscaling.h"
 #include "base/statistics.h"
 #include "measure/runner.h"
 
-enum { METER_ROUNDS = 6 }; // of one call each: the fewest that give a speed-up its interval
+enum { METER_ROUNDS = 6 }; // of one call each: the fewest that give a speed-up a 95% interval
 
 typedef struct meter meter;
 
 typedef struct meter_options {
-  const model *whole; // which is told of what is left out
+  const model *whole; // gets a note for each thing that is left out
   run_settings settings;
   const char *device, *dtype;
   json_t *impls; // the names that the user gave; NULL for torch, if it is found. anydim is added
@@ -40,12 +40,12 @@ double meter_seconds_left(const meter *self);
 const json_t *meter_labels(const meter *self);
 
 // How to scale an operator down, when `cases_left` distinct cases still have to share the time.
-reduction meter_fit(const meter *self, const operation *op, unsigned varied, size_t cases_left);
+downscaling meter_fit(const meter *self, const operation *op, unsigned varied, size_t cases_left);
 
-// An operator as it is measured.
+// An operator, with the downscaling at which it is measured.
 typedef struct scaled_operator {
   const operation *op;
-  reduction scaled;
+  downscaling scaled;
   phase when;
 } scaled_operator;
 
@@ -62,7 +62,7 @@ estimate meter_speedup(const meter *self, scaled_operator which, const char *lab
 // How many measurements and tests have come to nothing because the machine kept disturbing them.
 size_t meter_disturbed_count(const meter *self);
 
-// What measuring it took, and about what meter_retime will.
+// The time that measuring the operator took, and an estimate of the time that meter_retime will take.
 double meter_cost_seconds(const meter *self, scaled_operator which);
 double meter_retime_seconds(const meter *self, scaled_operator which);
 

@@ -14,7 +14,7 @@ const char *const PHASE_NAMES[] = {"prefill", "decode", "train", NULL};
 
 static const char *const ATTENTION_KINDS = "full_attention sliding_attention attention";
 
-// The starts of keys that betray layers of another sort.
+// Prefixes of config keys that reveal kinds of layer that are not modelled.
 static const struct {
   const char *start, *sort;
 } OTHER_LAYERS[] = {{"mamba_", "state-space"},      {"ssm_", "state-space"},
@@ -126,7 +126,7 @@ void model_note_omissions(const model *self) {
   for (size_t i = 0; i < self->tower_count; i++) note_omissions(self, self->towers[i].config);
 }
 
-// Only the name of its head tells an unknown model that generates tokens from one that does not.
+// For a model of an unknown family, only the name of its architecture tells a decoder from an encoder.
 static const family *usual_text_family(const model *self) {
   const char *head = json_string_value(json_array_get(json_object_get(self->config, "architectures"), 0));
   const bool generates = !head || strstr(head, "CausalLM") || strstr(head, "LMHead") || strstr(head, "Generation");

@@ -1,4 +1,4 @@
-// A model as its config describes it: one or two towers, each a stack of layers of a family.
+// A model as its config describes it: one or two towers, such as text and vision, each a stack of layers of one family.
 #ifndef LAB_ADVISE_MODEL_H
 #define LAB_ADVISE_MODEL_H
 

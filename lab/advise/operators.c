@@ -9,7 +9,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-// The window of one layer, with the query's own place; or 0. ModernBERT's keys give both sides together.
+// One layer's sliding window, counting the query's own position, or 0 for none. ModernBERT's config gives the sum of
+// both sides.
 static int64_t window_of_layer(sizer *sizes, int64_t layer) {
   const json_t *config = sizes->stack->config, *kinds = tower_layer_kinds(sizes->stack);
   const double both_sides = field_number(config, "local_attention"),
@@ -117,7 +118,7 @@ bool operations_derive(const model *whole, scenario setting, const resize *chang
         .sizes = {whole, stack, setting, changed, .takes_notes = !changed}, .list = list, .prefix = stack->name};
     ok = add_tower(&self);
     if (ok || i == 0 || stack->kind != &USUAL_VISION) continue;
-    // The text's advice is worth having without it.
+    // The advice for the text tower is still useful without the vision tower.
     model_note(whole, "The vision tower is not counted: %s.", error_message());
     while (list->count > count_before) json_decref(list->items[--list->count].values);
     ok = true;

@@ -1,4 +1,4 @@
-// A pass that has been measured as it is, against which its alternatives are held.
+// The measured times of a pass of the unchanged model, with which its alternatives are compared.
 #ifndef LAB_ADVISE_SEARCH_H
 #define LAB_ADVISE_SEARCH_H
 
@@ -8,11 +8,11 @@ typedef struct search {
   const pass *at;
   meter *gauge;
   const char *subject;
-  double *ms; // of each operator as it is
+  double *ms; // of each operator, at its present size
   double total_ms;
 } search;
 
-// Of all its calls in a pass.
+// The FLOPs of all the operator's calls in a pass.
 double operation_flops(const operation *op);
 
 bool search_has_time(const search *self, double seconds);

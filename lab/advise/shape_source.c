@@ -1,4 +1,4 @@
-// Holds a family's formulas against the weights, and a config's keys against those that advise reads.
+// Checks a family's formulas against the weights, and a config's keys against those that advise understands.
 #include "advise/shape_source.h"
 
 #include "advise/operators.h"
@@ -114,7 +114,7 @@ static bool is_read(const char *key) {
   return has_word("layer_types layers_block_type mlp_only_layers text_config vision_config", key);
 }
 
-// Texts and fractions name and scale things, and size nothing.
+// Strings and non-integers are names and scale factors, and never sizes.
 static bool may_change_a_shape(const char *key, const json_t *value) {
   static const char *const HARMLESS[] = {
       "token_id",      "token_index",  "bias",        "dropout",       "pdrop",    "eps",
@@ -130,7 +130,7 @@ static bool may_change_a_shape(const char *key, const json_t *value) {
           (number != 0 && number == floor(number)) || (number != 0 && strstr(key, "ratio")));
 }
 
-// Compression leaves such keys beside those of a family that is otherwise as it was.
+// Whether a key is one that compression tools add to the otherwise unchanged config of a known family.
 static bool tells_of_compression(const char *key, const json_t *value) {
   return (strstr(key, "rank") || strstr(key, "prun") || strstr(key, "layer_sizes") || strstr(key, "layer_widths")) &&
          (may_change_a_shape(key, value) || (!is_read(key) && json_number_value(value) > 0));
@@ -179,7 +179,7 @@ static bool check_usual_decoder(model *self) {
   return ok;
 }
 
-// The text's advice is worth having without it.
+// Leaves out a vision tower of an unknown family: the advice for the text tower is still useful.
 static void drop_unknown_vision(model *self) {
   if (self->tower_count < 2 || is_known(&self->towers[1])) return;
   model_note(self, "The vision tower is not counted: its family is unknown, and no weights show its shapes.");

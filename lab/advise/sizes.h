@@ -4,10 +4,10 @@
 
 #include "advise/model.h"
 
-// What tensor parallelism leaves each shard.
+// How tensor parallelism divides a size among the shards.
 typedef enum split { WHOLE, SPLIT_EVENLY, SPLIT_OR_REPLICATE, SPLIT_PADDED } split;
 
-// What making a size larger means: zero padding leaves the outputs as they are.
+// What it takes to make a size larger: zero padding, which keeps the outputs, or a change of design, which does not.
 typedef enum change_kind { CHANGE_NONE, CHANGE_PADDING, CHANGE_DESIGN } change_kind;
 
 typedef struct size_rule {

@@ -25,7 +25,8 @@ static void add_alternative(pass *self, alternative added, const char *key) {
   self->alternatives[self->alternative_count++] = added;
 }
 
-// The next multiples of what a shard has, short of twice the size, which could hardly be faster.
+// Adds the alternatives for one size: its value on a shard, rounded up to a multiple of each power of two. One of twice
+// the size or more is left out, since it could hardly be faster.
 static void add_nearby_sizes(pass *self, const model *whole, const tower *stack, size_name name) {
   const size_rule *rule = &SIZE_RULES[name];
   sizer local = {whole, stack, self->setting, .changed = NULL}, global = local;
@@ -95,8 +96,8 @@ static bool find_varied(const model *whole, const char *key, resize *found) {
   return error_set("--vary: '%s' is no size that advise reads%s", key, suggestion_hint_or_list(&nearest, "it reads"));
 }
 
-// As if the config had been edited, so that whatever follows from the key follows. False, with an error, if that breaks
-// it.
+// Derives the operators as if the key had been edited in the config, so that sizes that depend on it change too. False,
+// with an error, if the edited config is invalid.
 static bool derive_edited(const pass *self, const model *whole, resize varied, const char *key, operation_list *list) {
   json_t *config = json_deep_copy(whole->config), *section = config;
   if (varied.stack->section) {
@@ -187,7 +188,7 @@ bool survey_plan(survey *self, const model *whole, scenario setting, unsigned ph
       model_note(whole, "The model generates no tokens, so it has no decode phase.");
       continue;
     }
-    next->scaled = allocate(next->operations.count, sizeof(reduction));
+    next->scaled = allocate(next->operations.count, sizeof(downscaling));
     next->alternatives = allocate(1, sizeof(alternative));
     self->pass_count++;
     if (!vary) (whole->weights ? add_all_nearby_widths : add_all_nearby_sizes)(next, whole);
@@ -209,7 +210,7 @@ void survey_free(survey *self) {
   *self = (survey){0};
 }
 
-// Passes over those that it shares with `added`, unless that is NULL.
+// Adds the list's cases to `set`, skipping those that it shares with the list `added`, which may be NULL.
 static void add_cases(json_t *set, const operation_list *list, const operation_list *added) {
   for (size_t i = 0; i < list->count; i++) {
     if (added && i < added->count && added->items[i].values == list->items[i].values) continue;
@@ -242,8 +243,8 @@ static unsigned axes_in_question(const pass *self, const operation *op) {
   return bits;
 }
 
-// The reduction of an earlier operator with the same case, so that the two are measured as one; or NULL.
-static const reduction *earlier_reduction(const survey *self, const operation *op) {
+// The downscaling of an earlier operator with the same case, so that the two are measured as one; or NULL.
+static const downscaling *earlier_downscaling(const survey *self, const operation *op) {
   for (const pass *at = self->passes;; at++)
     for (size_t i = 0; i < at->operations.count; i++)
       if (json_equal(at->operations.items[i].values, op->values))
@@ -255,7 +256,7 @@ void survey_measure(survey *self, meter *gauge) {
   for (pass *at = self->passes; at < self->passes + self->pass_count; at++)
     for (size_t i = 0; i < at->operations.count; i++) {
       const operation *op = &at->operations.items[i];
-      const reduction *earlier = earlier_reduction(self, op);
+      const downscaling *earlier = earlier_downscaling(self, op);
       at->scaled[i] = earlier ? *earlier : meter_fit(gauge, op, axes_in_question(at, op), cases_left--);
       meter_measure(gauge, pass_scaled_operator(at, op), true);
     }
@@ -263,7 +264,7 @@ void survey_measure(survey *self, meter *gauge) {
 
 scaled_operator pass_scaled_operator(const pass *self, const operation *op) {
   const operation *namesake = operation_find(&self->operations, op->name);
-  return (scaled_operator){op, namesake ? self->scaled[namesake - self->operations.items] : (reduction){0},
+  return (scaled_operator){op, namesake ? self->scaled[namesake - self->operations.items] : (downscaling){0},
                            self->setting.when};
 }
 

@@ -15,7 +15,7 @@ typedef struct alternative {
 typedef struct pass {
   scenario setting;
   operation_list operations;
-  reduction *scaled; // for each of those, once it is measured
+  downscaling *scaled; // for each of those, once it is measured
   // Those of one key are together, in rising order. With --vary they are that key's values.
   alternative *alternatives;
   size_t alternative_count;
@@ -38,7 +38,7 @@ size_t survey_count_cases(const survey *self);
 // Scales each operator of the model as it is to the budget, and measures it.
 void survey_measure(survey *self, meter *gauge);
 
-// An operator of the pass or of one of its alternatives, scaled as its namesake in the pass is.
+// An operator of the pass or of one of its alternatives, downscaled like the pass's operator of the same name.
 scaled_operator pass_scaled_operator(const pass *self, const operation *op);
 
 // Its time in the pass with the subject. If that has none, with the first implementation that has, which is `*label`.

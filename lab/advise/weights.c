@@ -155,7 +155,8 @@ static matrix_role role_of(const char *name) {
   return ROLE_NONE;
 }
 
-// Of a projection's output: that of its one matrix, or else of the factors that do not start from the model's width.
+// A projection's output width: that of its one matrix, or if it is factored, the sum over its last factors, which are
+// those whose input is not the hidden size.
 static int64_t projected_width(const block *self, matrix_role role, int64_t hidden) {
   int64_t of_first = 0, of_later = 0;
   for (const matrix *each = self->matrices; each < self->matrices + self->matrix_count; each++)
@@ -163,8 +164,9 @@ static int64_t projected_width(const block *self, matrix_role role, int64_t hidd
   return of_later ? of_later : of_first;
 }
 
-// The widths alone do not tell fewer heads from narrower ones. A norm over one head does; failing that, the config's
-// head dim is kept if it divides them, and else its number of heads.
+// Infers the heads and the head dim, since a width alone does not tell fewer heads from narrower ones. A per-head q
+// norm gives the dim. Without one, the config's head dim is kept if it divides the widths, and otherwise its number of
+// heads.
 static void find_heads(const reader *from, block *self) {
   sizer sizes = from->sizes;
   const int64_t q = projected_width(self, ROLE_Q, from->hidden), k = projected_width(self, ROLE_K, from->hidden);

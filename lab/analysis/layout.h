@@ -1,5 +1,5 @@
-// What tells a set of cases apart, and what they share. Tables and plots name the first in each row or panel, and the
-// second once.
+// Which axes vary within a set of cases, and which are fixed. Tables and plots name the varying ones in each row or
+// panel, and the fixed ones once.
 #ifndef LAB_ANALYSIS_LAYOUT_H
 #define LAB_ANALYSIS_LAYOUT_H
 

@@ -79,7 +79,7 @@ comparison *comparisons_create(const stored_run *old_run, const stored_run *new_
 
 double comparison_ratio(const comparison *pair) {
   const double ratio = pair->best_ms / least_ms(pair->before);
-  // A slower machine can excuse a slowdown, but must not turn it into a speed-up.
+  // A fall in the machine's ceiling may explain a slowdown away, but must not turn it into a speed-up.
   return pair->remeasured > 0 && ratio > 1 ? fmax(1, ratio * fmin(1, pair->ceiling_share)) : ratio;
 }
 
@@ -87,7 +87,7 @@ change comparison_judge(const comparison *pair, double threshold) {
   if (!record_is_ok(pair->before)) return CHANGE_NEW;
   if (!record_is_ok(pair->after)) return CHANGE_LOST;
   const double ratio = comparison_ratio(pair);
-  // A disturbed minimum can only be too long, so a new one that is level with the old still clears the case.
+  // Disturbance only makes a time longer, so a disturbed new minimum that matches the old one still shows no change.
   const bool has_only_disturbed = record_is_disturbed(pair->after) && pair->remeasured == 0;
   if (record_is_disturbed(pair->before) || (has_only_disturbed && fmax(ratio, 1 / ratio) > 1 + threshold))
     return CHANGE_DISTURBED;

@@ -1,4 +1,4 @@
-// Holds one run against another. Between runs of one build, medians have differed by 50% and minima by 27%, so a
+// Compares one run with another. Between runs of the same build, medians can differ by 50% and minima by 27%, so a
 // slower minimum is only a suspect until fresh processes have measured the case twice more.
 #ifndef LAB_ANALYSIS_REGRESSION_H
 #define LAB_ANALYSIS_REGRESSION_H

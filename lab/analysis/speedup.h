@@ -15,9 +15,9 @@ estimate speedup_between_runs(const json_t *record, const json_t *baseline);
 // Gives each result its speed-up: over `baseline`, or if that is NULL over the fastest of the others.
 void speedups_assign(measured_case *measured, const char *baseline);
 
-// Whether --fail-if-slower holds this result to its baseline. With a named baseline it holds every other
-// implementation, but the workload's own baseline (naive, separate, blas) only where there is no other. Without one
-// it holds the first, since some implementation is always behind the fastest.
+// Whether --fail-if-slower applies to this result. With a named baseline it applies to every other implementation, but
+// to the workload's built-in baseline (naive, separate, blas) only if there is no other. Without one it applies only to
+// the first, since some implementation is always behind the fastest.
 bool gate_applies(const study *whole, const section *part, const measured_case *measured, const result *own);
 
 typedef enum gate_verdict { GATE_PASSES, GATE_FAILS, GATE_UNDECIDED, GATE_UNCOMPARED, GATE_VERDICT_COUNT } gate_verdict;

@@ -1,5 +1,5 @@
-// Cliffs, steps and padding. Medians alone show many false ones, so a sweep yields only suspects; the runner times each
-// beside the size that it is held against, and a sign test decides.
+// Cliffs, steps and padding. Medians alone show many false ones, so a sweep yields only suspects. The runner times each
+// in pairs with the size that it is compared with, and a sign test decides.
 //
 //   for each suspect:
 //     do time 20 more pairs, in alternating order; while (suspect_judge(...) == VERDICT_OPEN);

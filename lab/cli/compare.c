@@ -1,4 +1,4 @@
-// anydim compare: holds a run against an earlier one, and measures again the cases that look slower.
+// anydim compare: compares a run with an earlier one, and measures again the cases that look slower.
 #include "cli/commands.h"
 
 #include "base/clock.h"
@@ -54,7 +54,8 @@ static bool take_records(void *user_data, json_t *records) {
   comparison *pair = trial->pairs[trial->next++];
   const json_t *record = json_array_get(records, 0);
   json_array_extend(trial->records, records);
-  // Any other failure may come from a file that has moved since, say, and not from the implementation.
+  // Only a time or a wrong answer counts. Any other failure may be no fault of the implementation: its file may have
+  // moved since the run.
   if (record_is_ok(record) || field_is(record, "status", "wrong"))
     comparison_add(pair, record);
   else

@@ -54,7 +54,7 @@ static exit_status run(int argc, char **argv) {
   return STATUS_DONE;
 }
 
-// A standard stream that was closed would lend its number to the journal or the tensors, and be printed into them.
+// If a standard stream is closed, the journal or the shared memory would get its descriptor, and be printed into.
 static void occupy_closed_streams(void) {
   for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
     if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDONLY);

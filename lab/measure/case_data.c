@@ -1,4 +1,4 @@
-// Makes a case's inputs, and changes them between turns.
+// Makes a case's inputs, and changes them between turns to catch an implementation that returns a cached result.
 #include "measure/case_data.h"
 
 #include "base/memory.h"

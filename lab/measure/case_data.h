@@ -47,7 +47,7 @@ const expectation *case_data_expectation(const case_data *self, const variant *r
 // not be resized afterwards.
 void case_data_fill(case_data *self, testbed *lab, size_t offset, bool every_element);
 
-// Gives the last row of one input values that it has not had yet, so that a stored answer is wrong; or puts it back.
+// Gives the last row of one input new values, so that a cached result is wrong; or restores it.
 void case_data_change_inputs(case_data *self);
 void case_data_restore_inputs(case_data *self);
 

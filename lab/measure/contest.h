@@ -9,13 +9,7 @@
 #define LAB_MEASURE_CONTEST_H
 
 #include "measure/entrant.h"
-
-// An experiment, with the names of its implementations parsed.
-typedef struct lineup {
-  const experiment *origin;
-  implementation *impls;
-  size_t count;
-} lineup;
+#include "measure/lineup.h"
 
 // A new array with a record for each implementation. After Ctrl-C they are incomplete, and must be dropped.
 json_t *contest_run(testbed *lab, const lineup *field, json_t *values);

@@ -1,4 +1,4 @@
-// Applies the user's allowance to what the machine has free.
+// Caps the machine's free memory at ANYDIM_MEMORY_MB.
 #include "measure/headroom.h"
 
 #include "probes/memory.h"

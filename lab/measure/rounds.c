@@ -127,7 +127,8 @@ static void keep_turn(entrant *self, ceilings measured) {
   json_array_append_new(self->rounds, entry);
 }
 
-// Gives whether the round counts. The whole of it is taken again, so that the turns of a ratio stay side by side.
+// Returns whether the round counts. A disturbed round is repeated whole, so that the two times of a ratio always come
+// from the same round.
 static bool settle_round(entrant *entrants, size_t count, ceilings measured, bool may_repeat) {
   bool repeats = false;
   for (size_t i = 0; may_repeat && i < count; i++) repeats |= is_disturbed(&entrants[i], measured);
@@ -141,13 +142,13 @@ static bool settle_round(entrant *entrants, size_t count, ceilings measured, boo
 }
 
 void rounds_run(testbed *lab, case_data *on, entrant *entrants, size_t count) {
-  // Where only one process may have the device, the prober cannot come between the turns.
+  // On a GPU in exclusive mode the prober cannot run between the turns, so the ceilings are measured once beforehand.
   const ceilings fixed =
       on->where->is_exclusive && any_running(entrants, count) ? measure_ceilings(lab, on, true) : (ceilings){0};
   case_data_restore_inputs(on);
   for (size_t i = 0; i < count && !interrupted(); i++) entrant_prepare(&entrants[i], on->budget, SAMPLE_SECONDS);
 
-  // There may be a repeat for each round, and two more.
+  // Disturbed rounds are repeated, up to once for each round and twice more.
   int64_t repeats = 0;
   for (int64_t round = 0; any_running(entrants, count);) {
     progress_draw(&lab->bar);

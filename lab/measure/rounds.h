@@ -1,5 +1,5 @@
-// Rounds: the implementations of a case take short turns in rotating order, so that drift hits all alike. Each round
-// begins with the ceilings, and one in which a turn was disturbed is taken again.
+// Rounds: the implementations of a case take short turns in rotating order, so that drift affects all alike. Each round
+// begins by measuring the ceilings, and is repeated if one of its turns was disturbed.
 #ifndef LAB_MEASURE_ROUNDS_H
 #define LAB_MEASURE_ROUNDS_H
 

@@ -1,4 +1,4 @@
-// Walks a plan: checks it, measures the cases that are still to do, and then tests the suspects.
+// Carries out a plan: measures the cases that are still to do, and then tests the suspects.
 #include "measure/runner.h"
 
 #include "base/clock.h"
@@ -22,59 +22,6 @@ struct runner {
   lineup *lineups;  // one for each experiment
   json_t *finished; // the latest records of phase "sweep", by identity
 };
-
-static json_t *default_names(runner *self, const workload *work, const device_profile *where) {
-  json_t *names = json_pack("[s]", "anydim");
-  if (work->baseline && !(where->is_gpu && strcmp(work->baseline, "blas") == 0))
-    json_array_append_new(names, json_string(work->baseline));
-  if (pool_has_torch(self->lab.pool)) json_array_append_new(names, json_string("torch"));
-  return names;
-}
-
-// Whether the implementation is installed. A library or a user's function is known to be there only once a worker has
-// loaded it.
-static bool is_there(runner *self, const implementation *impl, const char *device) {
-  worker *process = pool_worker(self->lab.pool, impl, device);
-  const device_profile *where = testbed_device(&self->lab, device);
-  const bool is_certain = impl->kind == IMPLEMENTATION_BUILT_IN ? !where->why_no_kernels
-                                                                : impl->kind == IMPLEMENTATION_TORCH && !where->is_gpu;
-  if (process && (is_certain || worker_open(process, NULL) == OUTCOME_OK)) return true;
-  return error_set("cannot use %s: %s", impl->name, error_message());
-}
-
-static bool add_to_lineup(runner *self, lineup *field, const char *text, bool is_required) {
-  implementation *impl = &field->impls[field->count++];
-  if (!implementation_parse(text, impl) || !implementation_fits(impl, field->origin->work)) return false;
-  for (const implementation *other = field->impls; other < impl; other++)
-    if (strcmp(other->label, impl->label) == 0)
-      return error_set("two implementations are called '%s': give one a label, as in other=%s", impl->label,
-                       impl->name);
-  return !is_required || is_there(self, impl, field->origin->device);
-}
-
-// A GPU that anydim cannot open is still accepted if PyTorch can use it.
-static bool can_use_device(runner *self, const lineup *field, const device_profile *where) {
-  for (size_t i = 0; where->why_no_kernels && i < field->count; i++) {
-    worker *process = field->impls[i].variant ? NULL : pool_worker(self->lab.pool, &field->impls[i], where->device);
-    if (process && worker_open(process, NULL) == OUTCOME_OK) return true;
-  }
-  return !where->why_no_kernels || error_set("%s", where->why_no_kernels);
-}
-
-static bool read_lineup(runner *self, const experiment *origin, lineup *field) {
-  const device_profile *where = testbed_device(&self->lab, origin->device);
-  // An estimate for a GPU may be asked for on a login node, which has none.
-  const bool is_imagined = self->plan->only_estimates && where->why_no_kernels;
-  const bool is_named = json_array_size(origin->impls) > 0;
-  json_t *names = is_named ? json_incref(origin->impls) : default_names(self, origin->work, where);
-  *field = (lineup){origin, allocate(json_array_size(names), sizeof(implementation)), 0};
-  bool ok = true;
-  for (size_t i = 0; ok && i < json_array_size(names); i++)
-    ok = add_to_lineup(self, field, json_string_value(json_array_get(names, i)),
-                       is_named && origin->impls_required && !is_imagined);
-  json_decref(names);
-  return ok && (is_imagined || can_use_device(self, field, where));
-}
 
 // A profiler that is not there would otherwise fail every record in turn.
 static bool can_wrap(runner *self) {
@@ -106,7 +53,7 @@ runner *runner_create(const run_plan *plan) {
   // A user who names an interpreter expects PyTorch to be measured.
   ok = ok && (!plan->settings.python || pool_has_torch(self->lab.pool));
   for (size_t i = 0; ok && i < plan->experiment_count; i++)
-    ok = read_lineup(self, &plan->experiments[i], &self->lineups[i]);
+    ok = lineup_read(&self->lineups[i], &self->lab, &plan->experiments[i], plan->only_estimates);
   if (ok && can_wrap(self)) return self;
   runner_destroy(self);
   return NULL;
@@ -115,10 +62,7 @@ runner *runner_create(const run_plan *plan) {
 void runner_destroy(runner *self) {
   if (!self) return;
   testbed_close(&self->lab);
-  for (size_t i = 0; i < self->plan->experiment_count; i++) {
-    for (size_t j = 0; j < self->lineups[i].count; j++) implementation_free(&self->lineups[i].impls[j]);
-    free(self->lineups[i].impls);
-  }
+  for (size_t i = 0; i < self->plan->experiment_count; i++) lineup_free(&self->lineups[i]);
   free(self->lineups);
   json_decref(self->finished);
   free(self);
@@ -291,7 +235,7 @@ static void shuffle(size_t *order, size_t count, ref_random *random) {
 }
 
 // Goes over the cases once for each visit: first in their order, which the journal keeps for the tables, and then
-// shuffled, so that a slow spell of the machine falls on other neighbours each time.
+// shuffled, so that a slow period of the machine does not hit the same neighbouring sizes twice.
 static exit_status measure_experiment(runner *self, const lineup *field, outlet to) {
   const json_t *cases = field->origin->cases;
   const size_t count = json_array_size(cases);

@@ -189,7 +189,8 @@ static ref_random stream_of(const char *name, int64_t seed) {
   return random;
 }
 
-// The cases that an experiment has so far in parts that would give the same records as this one.
+// The set of cases already made by the experiment's parts that have this part's workload, devices and implementations.
+// Making one of them again would duplicate its records.
 static json_t *seen_by_like_parts(json_t *seen, const json_t *part) {
   json_t *kind = json_pack("[OOO?]", json_object_get(part, "workload"), json_object_get(part, "devices"),
                            json_object_get(part, "impls"));
@@ -214,7 +215,7 @@ static bool add_cases(const origins *from, const json_t *part, ref_random random
   return ok;
 }
 
-// Drawn cases are not set side by side, so drift between them does no harm.
+// Randomly drawn cases are not compared with each other, so drift does no harm, and one visit is enough.
 static int64_t visits_of(const json_t *part, const json_t *cases) {
   enum { USUAL_VISITS = 3 }; // the fewest for which one slow visit cannot move the median
   if (case_has(part, "visits")) return case_integer(part, "visits");

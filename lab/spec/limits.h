@@ -12,7 +12,7 @@ enum {
   MAX_RECORDS = 4000000, // cases times the implementations that are named
 };
 
-// How many values a text counts as, so that a long one cannot be repeated for free.
+// How many values a string counts as against MAX_SPEC_VALUES, so that aliases cannot repeat a long one without limit.
 static inline size_t text_weight(size_t length) { return 1 + length / 64; }
 
 #endif

@@ -10,7 +10,8 @@ typedef struct resolution {
   origins *from;
   const overrides *flags;
   json_t *default_devices; // NULL until a part needs them
-  // For each axis flag and each name of --impl that some part has taken: whether one of those parts is to run.
+  // For each axis flag and each name in --impl that applies to some part: whether any of those parts is selected to
+  // run.
   json_t *taken;
   size_t weight; // of the layers read so far
 } resolution;

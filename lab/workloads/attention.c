@@ -159,7 +159,7 @@ static void describe_group(problem *task, const attention_batch *batch, const he
 
   const int first = task->operand_count;
   for (size_t i = 0; i < COUNT_OF(tensors); i++) {
-    // One call has one scale, so in a stack it is q that makes up the difference.
+    // Groups that are stacked into one call share the scale of the largest dim, so q is multiplied to make up for that.
     const float factor = i == 0 ? (float)sqrt((double)groups->largest_dim / (double)dim) : 1;
     problem_add_input(task, tensors[i].name, part, tensors[i].shape, order)->stacking_factor = factor;
     if (backward)

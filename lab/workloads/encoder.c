@@ -47,7 +47,8 @@ static anydim_tensor as_heads(const encoder *model, anydim_tensor tensor, int64_
                                (int64_t[]){model->seq * row, dim, row, 1});
 }
 
-// out = `expression` of s, which is the product, and of the bound names. Unfused, that is `kernels` one after another.
+// Adds product.d = `expression`, in which s is the matrix product and the other names are the two bindings. Without
+// fusion, the GEMM is followed by each of `kernels` in turn.
 static void add_product(const builder *self, anydim_gemm_args product, const char *expression,
                         const char *const *kernels, binding first, binding second) {
   if (self->fuses) {
@@ -55,7 +56,7 @@ static void add_product(const builder *self, anydim_gemm_args product, const cha
     program_gemm(self->calls, &product, 1);
     return;
   }
-  // A residual that is being overwritten has to be added afterwards, so the product needs a place of its own.
+  // The output may hold the residual, which is added afterwards, so the GEMM needs a buffer of its own.
   const size_t mark = program_mark(self->calls);
   const anydim_tensor out = product.d;
   if (second.tensor.dtype) product.d = token_buffer(self, out.dtype, out.shape[1]);

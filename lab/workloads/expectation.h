@@ -1,5 +1,5 @@
-// What a case's outputs should be: float64 answers for a sample of their rows, and the fingerprints of all, computed
-// once and held against every implementation.
+// What a case's outputs should be: float64 answers for a sample of their rows, and the fingerprints of all rows. They
+// are computed once, and every implementation is checked against them.
 #ifndef LAB_WORKLOADS_EXPECTATION_H
 #define LAB_WORKLOADS_EXPECTATION_H
 
@@ -24,9 +24,9 @@ void expectation_destroy(expectation *expected);
 // Extends it from a sample to every element, on that many threads.
 void expectation_cover_all(expectation *expected, int64_t threads);
 
-// What is expected once the last row of the problem's changing input is no longer what `original` was made for: the
-// last piece of the first output, which a stored answer gets wrong. Its bound is looser, since one piece has no others
-// to show what cancellation is usual.
+// The expectation after the lab has changed the last row of the problem's changing input. It covers only the last piece
+// of the first output, which a cached result gets wrong. Its bound is looser, since a single piece cannot show how much
+// cancellation is usual.
 expectation *expectation_after_change(const expectation *original);
 
 // For a workload's `expect`. Samples an output: its first and last rows, the edges of likely tiles, and some at random.

@@ -16,7 +16,7 @@ enum { WIDEST_PIECE = 1024, PIECE_OF_A_WIDER_ROW = 256 };
 
 int64_t pieces_in_a_row(const anydim_tensor *tensor);
 
-// The `index`th piece of a row. The last reaches back, so that all are of one width.
+// The `index`th piece of a row. The last overlaps the one before it, so that all have the same width.
 row_piece piece_at(const anydim_tensor *tensor, int64_t row, int64_t index);
 
 // What is not finite counts as 0.
@@ -36,8 +36,8 @@ double *fingerprints_for(const fingerprint_job *job, const problem *task, const 
 
 enum { MOST_STRAYS = 8 };
 
-// Finds the pieces whose fingerprints are farthest off, of those off by over `share` of their norm and over `least`.
-// Gives their number.
+// Finds the pieces whose fingerprints differ from `right` by more than both `least` and `share` of the piece's norm.
+// Returns their number, and puts the worst of them in `strays`.
 int fingerprints_find_strays(const anydim_tensor *got, const double *right, double share, double least,
                              row_piece strays[MOST_STRAYS]);
 

@@ -1,4 +1,4 @@
-// A case spelled out: its tensors and its work. The lab and its workers each derive the same one from the case.
+// A case's tensors, FLOPs and bytes. The lab and its workers each derive the same problem from the case.
 #ifndef LAB_WORKLOADS_PROBLEM_H
 #define LAB_WORKLOADS_PROBLEM_H
 

@@ -1,6 +1,6 @@
-// Stands between a problem's tensors, which lie in shared memory at their true sizes, and those that a variant is
-// given. Copying to a GPU, padding and the stacking of groups happen here, so that no variant and no check has to know
-// of them.
+// Stands between a problem's tensors, which lie in shared memory at their true sizes, and their stand-ins, which a
+// variant is given. Copying to a GPU, padding and the stacking of groups happen here, so that no variant and no check
+// has to know of them.
 #ifndef LAB_WORKLOADS_STAGING_H
 #define LAB_WORKLOADS_STAGING_H
 

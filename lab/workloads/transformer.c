@@ -142,9 +142,9 @@ static json_t *small_case(const json_t *values) {
   return small;
 }
 
-// Rounding errors grow as the root of the depth. In the backward pass an error of e also flips about that share of the
-// ReLUs, or in a tiny model one or two, and each flip changes a whole term: the gradients move by the root of the
-// share.
+// How far two implementations may differ. Rounding errors grow as the square root of the depth. In the backward pass, a
+// relative error of e also flips about that share of the ReLUs, or one or two in a tiny model. Each flip changes a
+// whole term, so the gradients move by the square root of that share.
 static double agreement_bound(const problem *task, double error_bound) {
   const double depth = fmax((double)case_integer(task->values, "layers") / 6, 1), rounding = error_bound * sqrt(depth);
   const double units = task->tokens * (double)case_integer(task->values, "ffn");

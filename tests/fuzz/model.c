@@ -10,8 +10,8 @@ static void check_pass(const pass *at) {
   const allowance tight = {
       .seconds_per_flop = 1e-9, .seconds_per_byte = 1e-9, .seconds = 1, .flops = 1e9, .bytes = 1e8};
   for (const operation *op = at->operations.items; op < at->operations.items + at->operations.count; op++) {
-    const reduction scaled = reduction_choose(op, 0, tight);
-    json_t *smaller = reduction_apply(&scaled, op), *checked = workload_complete(op->work, smaller);
+    const downscaling scaled = downscaling_choose(op, 0, tight);
+    json_t *smaller = downscaling_apply(&scaled, op), *checked = workload_complete(op->work, smaller);
     if (op->count < 1 || !json_equal(smaller, checked)) abort();
     json_decref(checked);
     json_decref(smaller);
