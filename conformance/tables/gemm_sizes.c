@@ -43,8 +43,9 @@ static double periodic_row(const void *data, int64_t row, double *want) {
   return 0;
 }
 
-// Reaches the streaming kernel, which needs weights of over 16 times L2, without allocating them: b[i][j] is element i
-// + stride * j of a short periodic vector. With a stride of 1 its rows are contiguous, and with 2 only its columns.
+// Reaches the streaming kernel, which needs weights of over 16 times L2, without allocating them.
+// b[i][j] = line[i + stride * j], where `line` is short and periodic. With a stride of 1 the rows of b are contiguous,
+// and with 2 only its columns.
 static void stream_past_large_weights(conf_run *run, int64_t stride) {
   conf_skip_if_emulated(run);
   anydim_context_info device = ANYDIM_CONTEXT_INFO_INIT;

@@ -12,8 +12,7 @@
 
 PORTABLE float size_of_lse(float lse) { return lse < 0 ? -lse : lse; }
 
-/// Below 256, half a unit in the last place is at most 8e-6, which is fine. Recomputing an infinity or a NaN gains
-/// nothing.
+/// Below 256, half a unit in the last place is at most 8e-6. Recomputing an infinity or a NaN would gain nothing.
 PORTABLE bool lse_is_coarse(float lse) { return size_of_lse(lse) >= 256 && lse - lse == 0; }
 
 /// Whether the recomputed lse equals the given one, up to rounding. If not, the caller has merged in the lse of other

@@ -49,8 +49,7 @@ def backend(
 ) -> Callable[..., Any]:
     """The entry point that torch.compile calls.
 
-    `mode` chooses among Inductor's settings. It is accepted and ignored, since Transformers' `generate` always passes
-    one.
+    `mode` is Inductor's, and is ignored. It is accepted because Transformers' `generate` always passes one.
     """
     chosen = _read_options(options or {})
     # Inference tensors have no version counter, so a packed copy could not tell that one had changed.

@@ -112,8 +112,7 @@ def rebase(ref: Ref, source: Ref, target: Ref) -> Ref | None:
     if source_order is None or repeats(source) or 0 in source.shape:
         return None
 
-    # Merge the axes of `source`, in memory order, into runs along which `ref` has a single stride. Each is [length,
-    # stride in `ref`].
+    # Merge the axes of `source`, in memory order, into runs along which `ref` has a single stride: [length, stride].
     runs: list[list[Size]] = []
     for axis in source_order[0]:
         if runs and ref.strides[axis] == product(runs[-1]):

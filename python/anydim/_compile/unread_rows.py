@@ -13,8 +13,7 @@ from .layout import Ref, dense, strided
 from .sizes import Size, product, quotient, size
 from .uses import Uses, calls
 
-# For each row-wise operation, the inputs that have a row for each row of the result. The operands of a formula always
-# do.
+# For each row-wise operation, the inputs that have a row for each row of the result, as a formula's operands all do.
 _ROW_INPUTS = {"gemm": ["a"], "layer_norm": ["x"], "rms_norm": ["x"], "evaluate": []}
 
 
