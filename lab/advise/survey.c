@@ -93,7 +93,7 @@ static bool find_varied(const model *whole, const char *key, resize *found) {
       *found = (resize){stack, name, 0};
       if (is_it) return true;
     }
-  return error_set("--vary: '%s' is no size that advise reads%s", key, suggestion_hint_or_list(&nearest, "it reads"));
+  return error_set("--vary: '%s' is no size that advise reads%s", key, suggestion_hint(&nearest));
 }
 
 // Derives the operators as if the key had been edited in the config, so that sizes that depend on it change too. False,
