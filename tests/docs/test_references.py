@@ -37,6 +37,14 @@ def test_paths_from_the_root_exist(name):
     assert not [path for path in paths if "NAME" not in path and not any(ROOT.glob(path.rstrip("/")))]
 
 
+@pytest.mark.parametrize("name", ["docs/architecture.md", "docs/compile.md"])
+def test_source_files_that_are_named_without_their_folder_exist(name):
+    page = PAGES[name]
+    named = {text for _, text in page.inline_code() if re.fullmatch(r"[a-z_0-9/]+\.(c|h|cu|py)", text)}
+    assert named
+    assert not [file for file in named if not any(f"/{path}".endswith(f"/{file}") for path in SOURCES)]
+
+
 @pytest.mark.parametrize("name", PAGES)
 def test_functions_options_and_variables_are_in_the_source(name):
     assert not set(re.findall(r"(?:\b|(?<=-D))(?:anydim|ANYDIM|ad)_\w+", PAGES[name].text)) - SOURCE_WORDS

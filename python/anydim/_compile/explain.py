@@ -80,7 +80,7 @@ class _Report:
         workspace_bytes = max(info.workspace_bytes for info in infos)
         memory = f"an arena of {self.allocated_bytes(native.segment):,} bytes, a workspace of {workspace_bytes:,}"
         packed = f", {len(native.packed)} packed weights" if native.packed else ""
-        yield f"  anydim: one call runs {len(infos)} kernels, with {memory}{packed}"
+        yield f"  anydim: one call runs {_counted(len(infos), 'kernel')}, with {memory}{packed}"
         rows = Counter((info.kernel, self.describe(c)) for info, c in zip(infos, native.segment.calls, strict=True))
         width = max(len(kernel) for kernel, _ in rows)
         for (kernel, description), count in rows.items():  # Identical layers print once, with a count.
@@ -95,6 +95,10 @@ class _Report:
                 yield f"  PyTorch: {stage.node.target}, since {stage.reason}"
             elif getattr(stage.node.target, "namespace", None) == "anydim":
                 yield f"  anydim: {stage.node.target}, by itself"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def _operation(call: Call | Group) -> str:
@@ -114,8 +118,8 @@ def record(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str
     lines = [] if reports else ["No graph ran on anydim."]
     for number, report in enumerate(reports, 1):
         lines.append(
-            f"Graph {number}: {report.graph.operator_count} ATen operators became {len(report.operations)} kernels, "
-            f"and {len(report.fallbacks)} stay in PyTorch"
+            f"Graph {number}: {_counted(report.graph.operator_count, 'ATen operator')} became "
+            f"{_counted(len(report.operations), 'kernel')}, with {len(report.fallbacks)} left to PyTorch"
         )
         lines.extend(report.lines())
     return Explanation(
