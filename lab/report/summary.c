@@ -20,7 +20,7 @@ static void add_if_unfinished(text_buffer *text, const study *whole, const store
       measured += part->cases[i].run == run && !record_is_partial(part->cases[i].results[0].record);
   const size_t planned = whole->planned_cases[run - whole->runs];
   if (measured >= planned) return;
-  text_printf(text, "Only %zu of %zu cases were measured; anydim run --resume ", measured, planned);
+  text_printf(text, "Only %zu of %zu cases were finished; anydim run --resume ", measured, planned);
   shell_quote(text, run->folder);
   text_add(text, " does the rest. ");
 }

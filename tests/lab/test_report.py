@@ -115,7 +115,7 @@ def test_an_unfinished_run_says_so(anydim):
     folder = anydim.only_run()
     assert "--resume" not in (folder / "report.md").read_text()
     write_journal(folder, read_journal(folder)[:1])
-    assert "Only 1 of 2 cases were measured; anydim run --resume" in anydim("report", folder).stdout
+    assert "Only 1 of 2 cases were finished; anydim run --resume" in anydim("report", folder).stdout
 
 
 def test_the_command_in_the_report_repeats_its_case(anydim):
