@@ -53,6 +53,15 @@ static bool is_dropped(uint64_t key, int64_t j, double probability) {
   return (x >> 2) < (uint32_t)(probability * 0x1p30);
 }
 
+static void locate_mask_row(ref_query *query, int64_t row) {
+  const anydim_attention_args *args = query->args;
+  const int64_t *q = args->q.shape, pages = args->block_table.dtype ? args->block_table.shape[1] : 1;
+  const anydim_tensor mask =
+      ref_broadcast(&args->mask, 4, (const int64_t[]){q[0], q[1], q[2], pages * args->k.shape[2]});
+  query->mask_stride = ref_column_stride(&mask);
+  query->mask_start = ref_row_offset(&mask, row) + query->first_key * query->mask_stride;
+}
+
 void ref_query_load(ref_query *query, const anydim_attention_args *args, int64_t row) {
   const int64_t heads = args->q.shape[1], queries = args->q.shape[2], kv_heads = args->k.shape[1];
   const int64_t b = ref_sequence_of_row(&args->q, &args->q_offsets, row), h = row / queries % heads;
@@ -64,8 +73,6 @@ void ref_query_load(ref_query *query, const anydim_attention_args *args, int64_t
 
   const ref_sequence own = ref_sequence_at(args, b);
   const int64_t i = row % queries - own.first_query;
-  const int64_t keys = args->k.shape[2] * (args->block_table.dtype ? args->block_table.shape[1] : 1);
-  const anydim_tensor mask = ref_broadcast(&args->mask, 4, (const int64_t[]){args->q.shape[0], heads, queries, keys});
   const anydim_tensor *slopes = &args->alibi_slopes;
   query->kv_head = h / (heads / kv_heads);
   query->first_key = own.first_key;
@@ -74,9 +81,8 @@ void ref_query_load(ref_query *query, const anydim_attention_args *args, int64_t
   query->position = (double)position_of(args, own, i);
   query->alibi_slope = slopes->dtype ? ref_get(slopes, slopes->rank == 2 ? b : 0, h) : 0;
   if (args->sinks.dtype) query->sink = ref_get(&args->sinks, 0, h);
-  query->mask_stride = ref_column_stride(&mask);
-  query->mask_start = ref_row_offset(&mask, row) + own.first_key * query->mask_stride;
-  query->dropout_key = dropout_key(args->seed, b, h, i);
+  if (args->mask.dtype) locate_mask_row(query, row);
+  if (args->dropout > 0) query->dropout_key = dropout_key(args->seed, b, h, i);
   ref_load_row(&args->q, row, query->q);
 }
 

@@ -3,6 +3,7 @@
 
 #include <float.h>
 #include <math.h>
+#include <pthread.h>
 #include <string.h>
 
 // Both 16-bit formats are a sign, an exponent and a fraction, and differ only in where the fraction starts.
@@ -113,9 +114,30 @@ int64_t ref_row_offset(const anydim_tensor *tensor, int64_t row) {
   return offset;
 }
 
+// Checking an answer spends most of its time here, so a 16-bit float is looked up and not widened.
+static float widened_f16[1 << 16], widened_bf16[1 << 16];
+static pthread_once_t widened_once = PTHREAD_ONCE_INIT;
+
+static void widen_every_value(void) {
+  for (int bits = 0; bits < 1 << 16; bits++) {
+    widened_f16[bits] = (float)widen((uint16_t)bits, F16_FRACTION_BITS);
+    widened_bf16[bits] = (float)widen((uint16_t)bits, BF16_FRACTION_BITS);
+  }
+}
+
 void ref_load_row(const anydim_tensor *tensor, int64_t row, double *values) {
   const int64_t start = ref_row_offset(tensor, row), stride = ref_column_stride(tensor), width = ref_row_width(tensor);
-  for (int64_t i = 0; i < width; i++) values[i] = load(tensor->data, tensor->dtype, start + i * stride);
+  const void *data = tensor->data;
+  const anydim_dtype dtype = tensor->dtype;
+  if (dtype == ANYDIM_F16 || dtype == ANYDIM_BF16) {
+    pthread_once(&widened_once, widen_every_value);
+    const float *widened = dtype == ANYDIM_F16 ? widened_f16 : widened_bf16;
+    for (int64_t i = 0; i < width; i++) values[i] = widened[((const uint16_t *)data)[start + i * stride]];
+  } else if (dtype == ANYDIM_F32) {
+    for (int64_t i = 0; i < width; i++) values[i] = ((const float *)data)[start + i * stride];
+  } else {
+    for (int64_t i = 0; i < width; i++) values[i] = load(data, dtype, start + i * stride);
+  }
 }
 
 void ref_store_row(const anydim_tensor *tensor, int64_t row, const double *values) {

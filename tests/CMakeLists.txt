@@ -4,6 +4,12 @@
 function(anydim_add_test name)
   add_test(NAME ${name} COMMAND ${ARGN})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive TIMEOUT 1200)
+  # The longest start first, so that no core is left waiting for one at the end.
+  if(name MATCHES "\\.(attention|disturbance)$")
+    set_tests_properties(${name} PROPERTIES COST 2)
+  elseif(name MATCHES "\\.(attention_|gemm|compare|runs|workers|advise)")
+    set_tests_properties(${name} PROPERTIES COST 1)
+  endif()
 endfunction()
 
 # A test for each table in the conformance registry.
