@@ -13,11 +13,14 @@ static const gemm_case rows[] = {
     {"all_transposed", .m = 37, .n = 107, .k = 53, .a = T, .b = T, .d = T, .c_use = FULL_C},
     {"one_column_past_a_vector", .m = 29, .n = 49, .k = 135, .alpha = 1.2f, .c_use = FULL_C},
     {"two_columns_past_a_vector_in_f16", .m = 29, .n = 34, .k = 135, .dtype = F16},
-    {"several_steps_along_k", .m = 19, .n = 35, .k = 1100, .alpha = -0.5f, .c_use = C_IS_D},
+    {"several_steps_along_k", .m = 19, .n = 35, .k = 1100, .a = T, .alpha = -0.5f, .c_use = C_IS_D},
+    {"long_rows_read_in_place", .m = 19, .n = 35, .k = 1100, .c_use = FULL_C},
     {"several_steps_into_bf16", .m = 19, .n = 35, .k = 1100, .dtype = BF16, .a = T, .c_use = C_IS_D},
     {"several_blocks_of_columns", .m = 14, .n = 2101, .k = 19},
     {"several_blocks_of_rows", .m = 2101, .n = 18, .k = 21, .dtype = F16},
     {"enough_work_for_many_threads", .m = 101, .n = 115, .k = 131},
+    {"blocks_of_rows_share_a_long_packed_b", .m = 301, .n = 47, .k = 1100, .dtype = F16, .d_dtype = ANYDIM_F32},
+    {"each_batch_packs_its_own_b", .m = 203, .n = 33, .k = 131, .batch = 3},
     {"long_k_is_summed_in_parts", .m = 51, .n = 49, .k = 3333, .a = T, .alpha = 2, .c_use = C_IS_D},
     {"very_long_k_stays_accurate", INNER, .m = 1, .n = 1, .k = 1100001},
     {"f32_result_of_bf16", .m = 35, .n = 41, .k = 70, .dtype = BF16, .d_dtype = ANYDIM_F32, .b = T},
@@ -55,7 +58,7 @@ static const gemm_case rows[] = {
     {"nan_stays_in_its_place_in_dot_products", STREAM, .m = 3, .n = 67, .k = 531, .b = T, .poisoned = true},
 
     {"largest_number_and_infinity_keep_their_meaning", .m = 20, .n = 35, .k = 131, .extreme = true},
-    {"infinity_outlasts_several_steps", .m = 37, .n = 35, .k = 1100, .extreme = true},
+    {"infinity_outlasts_several_steps", .m = 37, .n = 35, .k = 1100, .a = T, .extreme = true},
 
     {"one_row", STREAM, .m = 1, .n = 1203, .k = 203},
     {"one_row_by_transposed_b", STREAM, .m = 1, .n = 203, .k = 1203, .b = T},
@@ -81,7 +84,7 @@ static const gemm_case rows[] = {
     {"packed_bf16_of_odd_depth_over_several_steps", .m = 19, .n = 131, .k = 2101, .dtype = BF16, .b = T,
      .packed = true},
     {"packed_bf16_with_three_rows", CONF_ANY_KERNEL, .m = 3, .n = 131, .k = 205, .dtype = BF16, .packed = true},
-    {"packed_f32_over_several_steps", .m = 51, .n = 131, .k = 1100, .packed = true},
+    {"packed_f32_over_several_steps", .m = 51, .n = 131, .k = 1100, .a = T, .packed = true},
 
     {"f32_on_bf16_weights", .m = 37, .n = 107, .k = 150, .weights_dtype = BF16, .b = T},
     {"f32_on_f16_weights", .m = 37, .n = 107, .k = 150, .weights_dtype = F16},
@@ -121,7 +124,7 @@ static const gemm_case rows[] = {
 
     {"epilogue", .m = 57, .n = 107, .k = 53, .epilogue = EPILOGUE},
     {"epilogue_follows_alpha_and_c", .m = 20, .n = 41, .k = 35, .alpha = 0.5f, .c_use = C_IS_D, .epilogue = EPILOGUE},
-    {"epilogue_in_place_after_several_steps", .m = 19, .n = 35, .k = 1100, .epilogue = EPILOGUE_IN_PLACE},
+    {"epilogue_in_place_after_several_steps", .m = 19, .n = 35, .k = 1100, .a = T, .epilogue = EPILOGUE_IN_PLACE},
     {"epilogue_of_batches_that_share_b", .m = 7, .n = 50, .k = 23, .outer = 2, .batch = 3, .sharing = SHARED_B,
      .dtype = F16, .epilogue = EPILOGUE},
     {"epilogue_of_few_columns", STREAM, .m = 33, .n = 2, .k = 539, .batch = 3, .sharing = SHARED_B,
@@ -136,7 +139,7 @@ static const gemm_case rows[] = {
     {"epilogue_with_a_transposed_residual", .m = 37, .n = 70, .k = 53, .epilogue = ACTIVATED, .residual = T},
     {"epilogue_that_starts_with_a_scaled_term", .m = 37, .n = 70, .k = 53, .epilogue = SCALED_TERM_FIRST},
     {"epilogue_that_ends_with_a_scaled_term", .m = 37, .n = 70, .k = 53, .epilogue = SCALED_TERM_LAST},
-    {"interpreted_epilogue", .m = 57, .n = 107, .k = 1100, .alpha = 0.5f, .c_use = ROW_C, .epilogue = CLAMPED},
+    {"interpreted_epilogue", .m = 57, .n = 107, .k = 1100, .a = T, .alpha = 0.5f, .c_use = ROW_C, .epilogue = CLAMPED},
 };
 
 static void run_row(conf_run *run, const void *row) { gemm_run_case(run, row); }

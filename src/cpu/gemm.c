@@ -1,6 +1,8 @@
 // Schedules a group of GEMMs: shares their blocks among the threads, and adds up the parts of split-K.
 #include "cpu/gemm.h"
 
+#include "base/task_ranges.h"
+
 // The passes over a group: the first multiplies, and the second adds up the partial sums of the GEMMs that split k.
 enum { MULTIPLY, ADD_PARTS, PASS_COUNT };
 
@@ -17,6 +19,7 @@ typedef struct {
   int64_t count;
   int64_t tasks[PASS_COUNT];
   int threads;
+  ad_task_range *ranges; ///< Of the first pass, one for each thread.
   char *scratch;
   int64_t scratch_bytes; ///< Of each thread.
 } schedule;
@@ -44,6 +47,7 @@ static schedule lay_out(const anydim_context *context, ad_group group, ad_arena 
     s.tasks[ADD_PARTS] += divide_up(plan->batches * plan->m, rows_per_task(plan));
   }
   s.threads = ad_pool_threads(&context->pool, s.tasks[MULTIPLY]);
+  s.ranges = ad_arena_take(arena, s.threads, sizeof *s.ranges);
   s.scratch = ad_arena_take(arena, s.threads, (size_t)s.scratch_bytes);
   return s;
 }
@@ -95,36 +99,58 @@ static void locate(ad_gemm_block *block) {
   }
 }
 
-// Permutes 0..count-1 so that tasks which run at the same time lie far apart in d. A core's hardware prefetcher runs on
-// past the edge of its block, and would take cache lines from a neighbour that is writing them, which costs about 10%.
-static int64_t spread(int64_t task, int64_t count, int64_t threads) {
-  const int64_t share = task % threads;
-  return share * (count / threads) + min_i64(share, count % threads) + task / threads;
+// Blocks are numbered along d's rows, so that the same rows of a serve the next block. But where a thread can keep its
+// packed b, they are numbered down the columns.
+static void describe_block(ad_gemm_block *block, const ad_gemm_plan *plan, int64_t index) {
+  const int64_t inner_blocks = plan->keeps_b ? plan->row_blocks : plan->column_blocks;
+  const int64_t outer_blocks = plan->keeps_b ? plan->column_blocks : plan->row_blocks;
+  const int64_t inner = index % inner_blocks, outer = index / inner_blocks % outer_blocks;
+  const int64_t copy = index / inner_blocks / outer_blocks;
+  const int64_t batch_block = copy / plan->parts, in_run = batch_block % plan->blocks_per_run * plan->block_batches;
+  block->plan = plan;
+  block->batch = batch_block / plan->blocks_per_run * plan->batches_per_run + in_run;
+  block->batches = min_i64(plan->block_batches, plan->batches_per_run - in_run);
+  block->part = copy % plan->parts;
+  block->first_row = (plan->keeps_b ? inner : outer) * plan->block_rows;
+  block->first_column = (plan->keeps_b ? outer : inner) * plan->block_columns;
+  block->rows = min_i64(plan->block_rows, plan->m - block->first_row);
+  block->columns = min_i64(plan->block_columns, plan->n - block->first_column);
+  locate(block);
 }
 
-static void multiply_task(void *data, int64_t task, int thread) {
-  const schedule *s = data;
+// What a thread remembers from one block to the next.
+typedef struct {
+  void *scratch;
+  const ad_gemm_plan *plan;
+  int64_t column_of_blocks;
+} worker;
+
+static void multiply_task(const schedule *s, worker *self, int64_t task) {
   const ad_gemm_plan *plan = find_plan(s, MULTIPLY, &task);
-  task = spread(task, task_count(plan), s->threads);
   const int64_t end = min_i64((task + 1) * plan->blocks_per_task, plan->blocks);
   ad_unit_state saved;
   enter_unit(plan->microkernel->unit, &saved);
   for (int64_t index = task * plan->blocks_per_task; index < end; index++) {
-    const int64_t down = index / plan->column_blocks, copy = down / plan->row_blocks;
     ad_gemm_block block;
-    block.plan = plan;
-    const int64_t batch_block = copy / plan->parts, in_run = batch_block % plan->blocks_per_run * plan->block_batches;
-    block.batch = batch_block / plan->blocks_per_run * plan->batches_per_run + in_run;
-    block.batches = min_i64(plan->block_batches, plan->batches_per_run - in_run);
-    block.part = copy % plan->parts;
-    block.first_row = down % plan->row_blocks * plan->block_rows;
-    block.first_column = index % plan->column_blocks * plan->block_columns;
-    block.rows = min_i64(plan->block_rows, plan->m - block.first_row);
-    block.columns = min_i64(plan->block_columns, plan->n - block.first_column);
-    locate(&block);
-    plan->loops->methods[plan->method].multiply(&block, s->scratch + thread * s->scratch_bytes);
+    describe_block(&block, plan, index);
+    const int64_t column_of_blocks = plan->keeps_b ? index / plan->row_blocks : 0;
+    block.b_is_packed = plan->keeps_b && self->plan == plan && self->column_of_blocks == column_of_blocks;
+    plan->loops->methods[plan->method].multiply(&block, self->scratch);
+    self->plan = plan;
+    self->column_of_blocks = column_of_blocks;
   }
   leave_unit(plan->microkernel->unit, &saved);
+}
+
+// The ranges also keep the threads far apart in d. A core's hardware prefetcher runs on past the edge of its block, and
+// would take cache lines from a neighbour that is writing them, which costs about 10%.
+static void multiply_tasks(void *data, int64_t own_range, int thread) {
+  const schedule *s = data;
+  worker self = {.scratch = s->scratch + thread * s->scratch_bytes};
+  for (int64_t i = own_range, task; i < own_range + s->threads; i++) {
+    ad_task_range *range = &s->ranges[i < s->threads ? i : i - s->threads];
+    while (take_from_range(range, &task)) multiply_task(s, &self, task);
+  }
 }
 
 static void add_parts_task(void *data, int64_t task, int thread) {
@@ -149,7 +175,8 @@ static ad_needs gemm_needs(const anydim_context *context, ad_group group) {
 
 static anydim_status run_gemm(const anydim_context *context, ad_group group, void *workspace) {
   schedule s = lay_out(context, group, &(ad_arena){workspace, 0});
-  ad_parallel_for(&context->pool, s.tasks[MULTIPLY], multiply_task, &s);
+  deal_tasks(s.ranges, s.threads, s.tasks[MULTIPLY]);
+  ad_parallel_for(&context->pool, s.threads, multiply_tasks, &s);
   ad_parallel_for(&context->pool, s.tasks[ADD_PARTS], add_parts_task, &s);
   return ANYDIM_OK;
 }

@@ -1,6 +1,7 @@
 // GEMM on the CPU: the plan that cuts a product into blocks, and the loops that compute a block.
 //
 // One thread computes a block of d, over one range of k, from start to end, so threads share nothing and never wait.
+// Each thread starts with a range of neighbouring blocks, and steals from the others when it has finished those.
 // The cuts along m and n depend on the thread count, but change no sum. The cuts along k depend on the shape alone,
 // which makes the result deterministic.
 #ifndef AD_CPU_GEMM_H
@@ -53,8 +54,21 @@ typedef struct {
   } batch_stride_bytes; ///< From one batch of a run to the next.
   int64_t block_rows, block_columns, row_blocks, column_blocks;
   int64_t blocks, blocks_per_task;
+  bool
+      keeps_b; ///< A block packs all its KC blocks of b side by side, and they serve the thread's next blocks below it.
   float *partial_sums; ///< [batches][parts][m][n], which the scheduler provides if there are several parts.
 } ad_gemm_plan;
+
+/// Whether b is packed weights that the micro-kernel reads as they lie.
+static inline bool reads_b_in_place(const ad_gemm_plan *plan) {
+  return plan->problem->packed_b && plan->weights.reader == plan->microkernel;
+}
+
+/// Whether the micro-kernel can multiply a's rows without packing them. Vectors can, if the rows need no converting.
+static inline bool reads_a_in_place(const ad_gemm_plan *plan) {
+  const ad_gemm_microkernel *microkernel = plan->microkernel;
+  return !microkernel->unit && plan->a.column_stride == 1 && dtype_bytes(plan->a.dtype) == microkernel->element_bytes;
+}
 
 static inline const ad_gemm_microkernel *vectors_of(const ad_gemm_plan *plan) {
   return FOR_ISA(ad_gemm_microkernel, plan->context);
@@ -91,6 +105,7 @@ typedef struct {
   int64_t rows, columns, depth;
   ad_view a, b, c, d; ///< Each starts at the block, as do the operands of the stages.
   ad_store_stage stages[AD_MAX_STAGES];
+  bool b_is_packed; ///< The thread's previous block had the same b, and has left it in the scratch.
 } ad_gemm_block;
 
 /// Advances a block of several batches to the next of them. Returns false after the last.

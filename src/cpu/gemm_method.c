@@ -125,7 +125,7 @@ static double time_to_fetch_b(const ad_gemm_plan *plan, const orientation *o) {
   const double bytes = (double)dtype_bytes(o->b.dtype), vectors = (double)plan->k * vectors_in(plan, o->n);
   const double l2s = bytes * (double)plan->k * (double)o->n / (double)plan->context->caches.l2_bytes;
   const double wait = vectors * bytes * (l2s > 16 ? 3.5 : l2s > 1 ? 1.25 : 0.25);
-  if (plan->problem->packed_b && plan->weights.reader == plan->microkernel) return wait;
+  if (reads_b_in_place(plan)) return wait;
   return wait + packing_share(plan) * copy_time(plan, &o->b, plan->k, o->n);
 }
 

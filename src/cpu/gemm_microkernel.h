@@ -20,10 +20,9 @@ typedef struct {
   int64_t rows, columns, depth;
   ad_gemm_store store; ///< Its `earlier` has room for whole tiles of MR x NR.
   /// To prefetch meanwhile: the rows that the sums will be stored to; the rows of c or of a residual that will be added
-  /// to them (unless `data` is NULL); and `next_rows` rows of a later strip of a, not yet packed.
+  /// to them (unless `data` is NULL); and a later strip of a, not yet packed.
   ad_wanted_runs target, addend;
-  ad_view next_a;
-  int64_t next_rows;
+  struct prefetch_queue *next_a; ///< The micro-kernel starts it, and spreads it over its own loops.
 } ad_gemm_strip;
 
 enum { AD_SPARE_ROWS = 8 };
@@ -34,11 +33,13 @@ typedef struct ad_gemm_microkernel {
   int64_t panel_columns;   ///< Of each packed panel of b. It divides NR.
   int64_t k_group;         ///< The steps along k in one multiply instruction. Packing pads k to a multiple, with zeros.
   int64_t element_bytes;   ///< Of a packed element.
-  int64_t kc;              ///< The depth that is packed at once, or 0 to let the planner fit it to the caches.
-  int64_t nc;              ///< The most columns of b that are packed at once.
-  int64_t kept_sums;       ///< The most sums that a thread keeps from one KC block to the next.
-  int64_t spare_floats;    ///< The least length of the rows of `spare`. They are also as long as a packed row.
-  double speed;            ///< Relative to f32 vectors, for the planner's estimates.
+  /// The bounds on KC, the depth that is packed at once. Between them, the planner fits it to L2. It goes
+  /// up to twice the most where that spans all of k and a is read in place.
+  int64_t least_kc, most_kc;
+  int64_t nc;           ///< The most columns of b that are packed at once.
+  int64_t kept_sums;    ///< The most sums that a thread keeps from one KC block to the next.
+  int64_t spare_floats; ///< The least length of the rows of `spare`. They are also as long as a packed row.
+  double speed;         ///< Relative to f32 vectors, for the planner's estimates.
   const ad_matrix_unit *unit;
 
   /// Returns the packed rows: those of `room`, or a's own where they will do.

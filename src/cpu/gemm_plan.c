@@ -80,18 +80,28 @@ static block_size fit_inner(ad_gemm_plan *plan) {
 }
 
 // The packed KC x NC block of b takes half of L2. The rest is for the rows of a and of the sums that pass through.
-static block_size fit_tiles(ad_gemm_plan *plan) {
-  enum { MAX_FLOATS = 1024 }; // Of a packed row of a.
+static int64_t packed_b_elements(const ad_gemm_plan *plan) {
+  return clamp_i64(plan->context->caches.l2_bytes / 2, 128 << 10, 1 << 20) / plan->microkernel->element_bytes;
+}
+
+// KC and NC compete for that room. A larger KC passes over the sums less often, and a larger NC passes over a less
+// often, which matters more when a has to be packed or does not stay in L3.
+static int64_t choose_kc(const ad_gemm_plan *plan) {
   const ad_gemm_microkernel *microkernel = plan->microkernel;
-  const int64_t b_floats = clamp_i64(l2_floats(plan) / 2, 1 << 15, 1 << 18);
-  // KC and NC compete for that room. A larger KC passes over the sums less often, and a larger NC passes over a less
-  // often, which matters more when a has to be packed or does not stay in L3.
-  const bool a_stays =
-      saturating_multiply(plan->m, plan->k) <= plan->context->caches.l3_bytes / (int64_t)sizeof(float) / 2;
-  const int64_t least_floats = view_has_f32_rows(&plan->a) && a_stays ? 512 : 256;
-  const int64_t bytes = microkernel->element_bytes, floats = clamp_i64(b_floats / plan->n, least_floats, MAX_FLOATS);
-  const int64_t depth = microkernel->kc ? microkernel->kc : floats * (int64_t)sizeof(float) / bytes;
-  plan->kc = even_pieces(plan->part_depth, depth, max_i64(AD_CACHE_LINE_BYTES / bytes, microkernel->k_group));
+  const int64_t room = packed_b_elements(plan), bytes = microkernel->element_bytes;
+  const bool a_stays = saturating_multiply(plan->m, plan->k * bytes) <= plan->context->caches.l3_bytes / 2;
+  // All of k at once needs no pass over the sums, and lets blocks share a packed b. That is worth an NC of
+  // only 64 or 128.
+  const int64_t deepest = min_i64(a_stays ? room / 64 : room / 128, 2 * microkernel->most_kc);
+  if (reads_a_in_place(plan) && plan->part_depth <= deepest) return plan->part_depth;
+  const int64_t least = (reads_a_in_place(plan) && a_stays ? 2 : 1) * microkernel->least_kc;
+  return even_pieces(plan->part_depth, clamp_i64(room / plan->n, least, microkernel->most_kc),
+                     max_i64(AD_CACHE_LINE_BYTES / bytes, microkernel->k_group));
+}
+
+static block_size fit_tiles(ad_gemm_plan *plan) {
+  const ad_gemm_microkernel *microkernel = plan->microkernel;
+  plan->kc = choose_kc(plan);
   // MC is MR, unless a is transposed while it is packed, which takes whole vectors of rows, or the epilogue runs in the
   // interpreter, which needs thousands of elements to repay its call.
   const bool needs_large_mc = plan->a.column_stride != 1 || (plan->problem->epilogue && !plan->stores_d);
@@ -99,11 +109,10 @@ static block_size fit_tiles(ad_gemm_plan *plan) {
   plan->strip_rows = microkernel->mr;
   // Where one row of tiles is too little work to repay a call, a strip has several.
   enum { SHORT_ROW_BYTES = 512, SMALL_PANELS_BYTES = 32 << 10 };
-  const int64_t row_bytes = plan->kc * bytes;
+  const int64_t row_bytes = plan->kc * microkernel->element_bytes;
   if (row_bytes < SHORT_ROW_BYTES && row_bytes * min_i64(plan->n, microkernel->nc) <= SMALL_PANELS_BYTES)
     plan->mc = plan->strip_rows = microkernel->most_strip_rows;
-  const int64_t b_elements = b_floats * (int64_t)sizeof(float) / bytes;
-  const int64_t columns = min_i64(b_elements / max_i64(plan->kc, 1), microkernel->nc);
+  const int64_t columns = min_i64(packed_b_elements(plan) / max_i64(plan->kc, 1), microkernel->nc);
   return (block_size){plan->part_depth > plan->kc ? microkernel->kept_sums / columns : plan->m, columns};
 }
 
@@ -112,14 +121,50 @@ static int64_t column_multiple(const ad_gemm_plan *plan) {
   return max_i64(plan->microkernel->nr, plan->problem->packed_b ? vectors_of(plan)->nr : 1);
 }
 
-// Tries the grids that give each thread a few blocks, and takes the one that would finish first. Small blocks load a
-// and b more often. Large ones leave threads idle at the end: where cores differ in speed, for about a quarter of a
+// Packing b takes a twentieth of the time of a block of 256 rows, so a thread keeps it for its next block of the same
+// columns. Several KC blocks overflow L2, which makes packing them dearer, so those are kept only for many uses.
+static bool keeps_b(const ad_gemm_plan *plan, block_size size, int64_t threads) {
+  if (plan->method != AD_GEMM_TILES || plan->k == 0 || size.rows >= plan->m || reads_b_in_place(plan)) return false;
+  if (plan->part_depth <= plan->kc) return true;
+  enum { LEAST_USES = 4, MOST_KEPT_L2_HALVES = 4 };
+  const int64_t down = divide_up(plan->m, size.rows);
+  const int64_t blocks = plan->batches * plan->parts * divide_up(plan->n, size.columns) * down;
+  return min_i64(down, blocks / threads) >= LEAST_USES &&
+         plan->part_depth <= MOST_KEPT_L2_HALVES * packed_b_elements(plan) / size.columns;
+}
+
+// A block's time. If `b_is_packed`, it only reads b from the cache, which is free for one KC block and half the cost
+// for more.
+static double time_of_block(const ad_gemm_plan *plan, double rows, double columns, bool b_is_packed) {
+  // Cutting b's rows makes more runs of memory, and starting a run costs as much as reading this many elements.
+  const double restart = reads_rows_of_b(plan) ? 512 : 0, depth = (double)plan->part_depth;
+  // Each row of a block is a run of d. The hardware prefetcher overshoots its end, into lines that another core may be
+  // writing: cutting a 128 x 128 d by columns, not by rows, can take half as long again.
+  enum { MISS_COST = 8000 }; // Of a cache miss to another core, as taking the block may be too.
+  const double runs = plan->method == AD_GEMM_TILES ? MISS_COST * (rows + 1) : 0;
+  const double saved_share = !b_is_packed ? 0 : plan->part_depth <= plan->kc ? 1 : 0.5;
+  return block_work(plan->microkernel->speed, rows, columns + restart, depth) + runs -
+         saved_share * LOAD_B_COST * depth * columns;
+}
+
+// The time of the thread that finishes last. Where cores differ in speed, the others idle for about a quarter of a
 // block.
+static double time_to_finish(const ad_gemm_plan *plan, block_size size, int64_t threads) {
+  const int64_t down = divide_up(plan->m, size.rows), across = divide_up(plan->n, size.columns);
+  const int64_t per_row = plan->batches * plan->parts * across, rounds = divide_up(per_row * down, threads);
+  // With b kept, a thread packs it once for each column of blocks in its own range, and once more when it steals.
+  const int64_t packs = keeps_b(plan, size, threads) ? min_i64(rounds, divide_up(per_row, threads) + 1) : rounds;
+  const double mean_rows = (double)plan->m / (double)down, mean_columns = (double)plan->n / (double)across;
+  return (double)(packs - 1) * time_of_block(plan, mean_rows, mean_columns, false) +
+         (double)(rounds - packs) * time_of_block(plan, mean_rows, mean_columns, true) +
+         1.25 * time_of_block(plan, (double)size.rows, (double)size.columns, false);
+}
+
+// Tries the grids that give each thread a few blocks, and takes the one that would finish first. Small blocks load a
+// and b more often. Large ones leave threads idle at the end.
 static block_size share_out(const ad_gemm_plan *plan, block_size most, int64_t threads) {
   const int64_t copies = plan->batches * plan->parts, row_multiple = min_i64(plan->microkernel->mr, plan->m);
   const int64_t least_across = divide_up(plan->n, most.columns), least_down = divide_up(plan->m, most.rows);
-  // Cutting b's rows makes more runs of memory, and starting a run costs as much as reading this many elements.
-  const int64_t restart = reads_rows_of_b(plan) ? 512 : 0;
   block_size best = most;
   double best_time = INFINITY;
   // Streamed blocks are cut only along n, so one search, for the most blocks, also covers the smaller counts.
@@ -131,8 +176,7 @@ static block_size share_out(const ad_gemm_plan *plan, block_size most, int64_t t
       const int64_t per_row = copies * divide_up(plan->n, columns);
       const int64_t down = cuts_rows ? max_i64(divide_up(wanted, per_row), least_down) : 1;
       const int64_t rows = min_i64(round_up(divide_up(plan->m, down), row_multiple), plan->m);
-      const double rounds = (double)divide_up(per_row * divide_up(plan->m, rows), threads);
-      const double time = (rounds + 0.25) * planned_work(plan, rows, columns + restart, plan->part_depth);
+      const double time = time_to_finish(plan, (block_size){rows, columns}, threads);
       if (time < best_time) {
         best = (block_size){rows, columns};
         best_time = time;
@@ -202,5 +246,6 @@ void ad_plan_gemm(ad_gemm_plan *plan, const anydim_context *context, const ad_ge
   plan->block_columns = size.columns;
   plan->row_blocks = divide_up(plan->m, size.rows);
   plan->column_blocks = divide_up(plan->n, size.columns);
+  plan->keeps_b = keeps_b(plan, size, threads);
   gather_small_blocks(plan);
 }

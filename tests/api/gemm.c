@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include "reference/element.h"
+#include "reference/gemm.h"
 #include "support/testing.h"
 
 static anydim_tensor matrix(void *data, int64_t rows, int64_t columns) {
@@ -265,6 +266,25 @@ static void offsets_are_64_bit(void **state) {
   munmap(memory, bytes);
 }
 
+// Only a product too large for the conformance tables reads a in place over several KC blocks: a smaller d has its k
+// split first. Small whole numbers make every sum exact.
+static void large_products_are_exact_on_whole_numbers(void **state) {
+  enum { M = 1030, N = 200, K = 4200 };
+  float *data = malloc(sizeof(float[M * K + K * N + M * N]));
+  anydim_gemm_args args = ANYDIM_GEMM_ARGS_INIT;
+  args.a = matrix(data, M, K);
+  args.b = matrix(data + M * K, K, N);
+  args.d = matrix(data + M * K + K * N, M, N);
+  for (uint32_t i = 0; i < M * K + K * N; i++) data[i] = (float)(i * 2654435761U >> 29) - 4;
+  assert_ok(anydim_gemm(*state, &args));
+  for (int64_t row = 0; row < M; row += 49) {
+    double want[N];
+    ref_gemm_row(&args, row, want);
+    for (int64_t j = 0; j < N; j++) assert_true(ref_get(&args.d, row, j) == want[j]);
+  }
+  free(data);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cpu_test(defaults_give_the_plain_product),
@@ -278,6 +298,7 @@ int main(void) {
       cpu_test(workspace_is_bounded_at_any_size),
       cpu_test(large_products_fill_a_large_machine_and_small_ones_wake_no_thread),
       cpu_test(offsets_are_64_bit),
+      cpu_test(large_products_are_exact_on_whole_numbers),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -4,6 +4,7 @@
 // rounding are left out, so f16 takes 3 multiplies and f32 takes 6, on tiles that are 16 times as fast as the vectors.
 #include "cpu/amx.h"
 #include "cpu/amx/pack.h"
+#include "cpu/kernels/prefetch.h"
 #include "cpu/microkernels/gemm_store.h"
 
 enum {
@@ -120,6 +121,7 @@ INLINE void multiply_tile(int terms, sums_shape shape, const strip *s, int64_t c
     UNROLL for (int t = 0; t < terms; t++) {
       if (tile + t < TILE_SIDE) prefetch_rows(given, 2 * (tile + t), column);
     }
+    prefetch_turn(given->next_a);
     multiply_terms(terms, shape, tiles_from(s->a, 0, tile), tiles_from(b, 0, tile));
   }
   const int64_t columns = min_i64(given->columns - column, GROUP);
@@ -134,18 +136,6 @@ INLINE void multiply_tile(int terms, sums_shape shape, const strip *s, int64_t c
   store_sums(&s->store, sums, 0, column, given->rows, columns);
 }
 
-// Each tile sends a share of the next strip of a to L2: some of its rows, or if a is transposed, of its columns.
-static void prefetch_next_a(const ad_gemm_strip *given, int64_t tile, int64_t tiles) {
-  const ad_view *a = &given->next_a;
-  const bool by_rows = a->column_stride == 1;
-  if (given->next_rows == 0 || (!by_rows && a->row_stride != 1)) return;
-  const int64_t bytes = dtype_bytes(a->dtype), runs = by_rows ? given->next_rows : given->depth;
-  const int64_t run_bytes = (by_rows ? given->depth : given->next_rows) * bytes;
-  const int64_t gap_bytes = (by_rows ? a->row_stride : a->column_stride) * bytes;
-  for (int64_t run = tile * runs / tiles; run < (tile + 1) * runs / tiles; run++)
-    for (int64_t byte = 0; byte < run_bytes; byte += AD_CACHE_LINE_BYTES) prefetch_l2(a->data, run * gap_bytes + byte);
-}
-
 INLINE void multiply_strip(int terms, const ad_gemm_strip *given) {
   strip s = {given, panels_of(given->a), divide_up(given->depth, GROUP), .store = given->store};
   if (s.store.alpha == 1) { // The tiles can then add the earlier sums themselves.
@@ -153,9 +143,9 @@ INLINE void multiply_strip(int terms, const ad_gemm_strip *given) {
     s.store.earlier.data = NULL;
     s.is_direct = s.store.beta == 0 && s.store.stage_count == 0 && s.store.out.dtype == ANYDIM_F32;
   }
+  spread_queue(given->next_a, divide_up(given->columns, GROUP) * s.steps);
   const bool is_tall = given->rows > TILE_SIDE;
   for (int64_t column = 0; column < given->columns; column += GROUP) {
-    prefetch_next_a(given, column / GROUP, divide_up(given->columns, GROUP));
     const bool is_wide = given->columns - column > TILE_SIDE;
     if (is_tall && is_wide)
       multiply_tile(terms, WHOLE_SUMS, &s, column);
@@ -229,13 +219,15 @@ static void add_dots(f32_rows sums, const ad_view *a, const ad_view *b, int64_t 
   }
 }
 
+#define KC(terms) (KC_TILES / (terms)*GROUP)
+
 // `multiplies` is the number of products of terms for each product of elements. With their loads, tiles reach 8 times
 // the rate of f32 vectors.
 #define MICROKERNEL(terms, multiplies)                                                                                 \
   .mr = GROUP, .nr = GROUP, .most_strip_rows = GROUP, .panel_columns = TILE_SIDE, .k_group = GROUP,                    \
-  .element_bytes = (terms) * sizeof(uint16_t), .kc = KC_TILES / (terms)*GROUP, .nc = 512, .kept_sums = 1 << 20,        \
-  .spare_floats = 2 * SUMS_FLOATS / AD_SPARE_ROWS, .speed = 8.0 / (multiplies), .unit = &ad_amx_unit,                  \
-  .pack_a = pack_a, .pack_b = pack_b, .store = store_sums
+  .element_bytes = (terms) * sizeof(uint16_t), .least_kc = KC(terms), .most_kc = KC(terms), .nc = 512,                 \
+  .kept_sums = 1 << 20, .spare_floats = 2 * SUMS_FLOATS / AD_SPARE_ROWS, .speed = 8.0 / (multiplies),                  \
+  .unit = &ad_amx_unit, .pack_a = pack_a, .pack_b = pack_b, .store = store_sums
 
 const ad_gemm_microkernel ad_amx_gemm_bf16 = {MICROKERNEL(1, 1), .multiply = multiply_bf16, .add_dots = add_dots};
 const ad_gemm_microkernel ad_amx_gemm_f16 = {MICROKERNEL(2, 3), .multiply = multiply_f16};

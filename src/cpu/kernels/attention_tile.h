@@ -11,7 +11,7 @@
 
 enum {
   // 6 rows x 2 vectors = 12 accumulators; 2 loads and a broadcast make 15 of 16 registers. With 32, 24 + 3.
-  // There, 6 x 4 gains up to a tenth on a shared core, but loses on short, causal and backward cases.
+  // There 6 x 4 is 1 to 3% slower on Zen 4. It gains only on long sequences, on an Intel core that is shared.
   TILE_VECTORS = 2,
   PANEL_ROWS = VEC_REGISTERS == 32 ? 12 : 6,
   TILE_LANES = TILE_VECTORS * VEC_LANES,

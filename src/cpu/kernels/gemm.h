@@ -30,24 +30,27 @@ static inline void load_view(f32_rows to, const ad_view *from, int64_t rows, int
   load_block(to.data, to.pitch, from, rows, columns);
 }
 
-/// Packs `count` whole panels, a row of b at a time, so that b is read in long runs. With a `k_group` of 2 it
-/// interleaves each two rows of bf16. A row is too short to train the hardware prefetcher, so a later row is prefetched
-/// in software.
+/// Packs `count` whole panels. With a `k_group` of 2 it interleaves each two rows of bf16. It takes a few rows of b at
+/// a time across all the panels, so that both the reads and the writes are long runs. A row is still too short to train
+/// the hardware prefetcher, so the next few rows are prefetched in software.
 INLINE void deal_rows(anydim_dtype dtype, int k_group, f32_rows panels, const ad_view *b, int64_t depth,
                       int64_t count) {
-  enum { ROWS_AHEAD = 12 };
+  enum { ROWS_AT_ONCE = 8 };
   const void *from = b->data;
   const int64_t bytes = dtype_bytes(dtype), stride = b->row_stride;
-  for (int64_t row = 0; row < depth; row += k_group) {
+  for (int64_t first = 0; first < depth; first += ROWS_AT_ONCE) {
     for (int64_t panel = 0; panel < count; panel++) {
-      const int64_t at = row * stride + panel * TILE_COLUMNS;
-      float *to = row_of(panels, panel) + row / k_group * TILE_COLUMNS;
-      UNROLL for (int i = 0; i < TILE_COLUMNS; i += VEC_LANES) {
-        UNROLL for (int next = 0; next < k_group; next++) {
-          if (i * bytes % AD_CACHE_LINE_BYTES == 0) prefetch_l1(from, (at + (ROWS_AHEAD + next) * stride + i) * bytes);
+      for (int64_t row = first; row < min_i64(first + ROWS_AT_ONCE, depth); row += k_group) {
+        const int64_t at = row * stride + panel * TILE_COLUMNS;
+        float *to = row_of(panels, panel) + row / k_group * TILE_COLUMNS;
+        UNROLL for (int i = 0; i < TILE_COLUMNS; i += VEC_LANES) {
+          UNROLL for (int next = 0; next < k_group; next++) {
+            if (i * bytes % AD_CACHE_LINE_BYTES == 0)
+              prefetch_l1(from, (at + (ROWS_AT_ONCE + next) * stride + i) * bytes);
+          }
+          const vec last = vec_load_as(dtype, from, at + (k_group - 1) * stride + i);
+          vec_store(to + i, k_group == 2 ? (vec)(vec_load_u16((const uint16_t *)from + at + i) | (uvec)last) : last);
         }
-        const vec last = vec_load_as(dtype, from, at + (k_group - 1) * stride + i);
-        vec_store(to + i, k_group == 2 ? (vec)(vec_load_u16((const uint16_t *)from + at + i) | (uvec)last) : last);
       }
     }
   }

@@ -1,11 +1,12 @@
 // One block of a compute-bound GEMM. This is BLIS's loop nest, with the NC loop shared out among the threads:
 //
-//   for each KC block along k:        b [KC][columns] is packed into panels, which stay in L2
+//   for each KC block along k:        b [KC][columns] is packed into panels in L2, unless the last block left it there
 //     for each MC rows:               a is packed, or read in place; the next rows are prefetched meanwhile
 //       for each strip of MR rows:    the micro-kernel multiplies a [MR][KC] by every panel
 //
 // Between KC blocks the sums stay in the thread's own scratch, so d is written once, and needs no particular layout.
 #include "cpu/kernels/gemm.h"
+#include "cpu/kernels/prefetch.h"
 
 typedef struct {
   f32_rows panels, spare;
@@ -14,8 +15,9 @@ typedef struct {
   f32_rows finished; ///< The final sums of MC rows, unless the store writes d.
 } buffers;
 
-static bool reads_b_in_place(const ad_gemm_plan *plan) {
-  return plan->problem->packed_b && plan->weights.reader == plan->microkernel;
+// The panels of one KC block.
+static int64_t panel_count(const ad_gemm_plan *plan) {
+  return round_up(plan->block_columns, plan->microkernel->nr) / plan->microkernel->panel_columns;
 }
 
 static buffers lay_out(const ad_gemm_plan *plan, ad_arena *arena) {
@@ -23,8 +25,9 @@ static buffers lay_out(const ad_gemm_plan *plan, ad_arena *arena) {
   const int64_t floats = packed_floats(microkernel, plan->kc), width = microkernel->panel_columns;
   const int64_t rows = round_up(plan->block_rows, microkernel->mr),
                 columns = round_up(plan->block_columns, microkernel->nr);
+  const int64_t kc_blocks = reads_b_in_place(plan) ? 0 : plan->keeps_b ? divide_up(plan->part_depth, plan->kc) : 1;
   buffers own;
-  own.panels = take_rows(arena, reads_b_in_place(plan) ? 0 : columns / width, floats * width);
+  own.panels = take_rows(arena, kc_blocks * panel_count(plan), floats * width);
   own.spare = take_rows(arena, AD_SPARE_ROWS, max_i64(floats, microkernel->spare_floats));
   own.packed_a = take_rows(arena, plan->mc, max_i64(floats, plan->kc));
   own.sums = take_rows(arena, plan->part_depth > plan->kc ? rows : 0, columns);
@@ -49,7 +52,8 @@ static f32_rows pack_b(const kc_block *at) {
   const ad_gemm_block *block = at->block;
   const ad_gemm_plan *plan = block->plan;
   const ad_gemm_microkernel *microkernel = plan->microkernel;
-  const f32_rows panels = at->own->panels;
+  const f32_rows panels = rows_from(at->own->panels, plan->keeps_b ? at->first_k / plan->kc * panel_count(plan) : 0, 0);
+  if (block->b_is_packed) return panels;
   const ad_view b = view_from(&block->b, at->first_k, 0);
   if (!plan->problem->packed_b) {
     microkernel->pack_b(panels, &b, at->depth, block->columns);
@@ -109,6 +113,16 @@ static void move_down(ad_gemm_strip *strip, int64_t rows) {
   if (strip->addend.data) strip->addend.data = (const char *)strip->addend.data + rows * strip->addend.stride_bytes;
 }
 
+// An a that is dense neither way is left to the hardware.
+static void enqueue_strip(prefetch_queue *queue, const ad_view *a, int64_t rows, int64_t depth) {
+  const int64_t bytes = dtype_bytes(a->dtype);
+  const uintptr_t first = (uintptr_t)a->data;
+  if (a->column_stride == 1)
+    enqueue_rows(queue, (strided_rows){first, rows, depth * bytes, a->row_stride * bytes});
+  else if (a->row_stride == 1)
+    enqueue_rows(queue, (strided_rows){first, depth, rows * bytes, a->column_stride * bytes});
+}
+
 static void multiply_kc_block(const kc_block *at) {
   const ad_gemm_block *block = at->block;
   const ad_gemm_plan *plan = block->plan;
@@ -118,13 +132,15 @@ static void multiply_kc_block(const kc_block *at) {
   const bool finishes_apart = at->is_last && plan->parts == 1 && !plan->stores_d;
   const ad_view a = multiplies ? view_from(&block->a, 0, at->first_k) : view_of_rows(at->own->packed_a);
   // The strip of a to prefetch: the next one if a is read in place, or else the one MC rows on, which is packed next.
-  const int64_t ahead = view_has_f32_rows(&a) ? strip_rows : plan->mc;
+  const int64_t ahead = reads_a_in_place(plan) ? strip_rows : plan->mc;
+  const bool prefetches = multiplies && strip_rows == microkernel->mr;
+  prefetch_queue next_a;
   ad_gemm_strip strip;
   strip.panels = multiplies ? pack_b(at) : at->own->panels;
   strip.spare = at->own->spare;
   strip.columns = block->columns;
   strip.depth = at->depth;
-  strip.next_a = a;
+  strip.next_a = &next_a;
   route_sums(&strip, at);
   if (microkernel->prepare_panels) microkernel->prepare_panels(&strip);
   for (int64_t first = 0; first < block->rows; first += plan->mc) {
@@ -137,10 +153,12 @@ static void multiply_kc_block(const kc_block *at) {
       if (finishes_apart) strip.store.out.data = row_of(at->own->finished, row);
       strip.a = rows_from(packed_a, row, 0);
       strip.rows = min_i64(strip_rows, rows - row);
-      strip.next_rows = multiplies && strip_rows == microkernel->mr
-                            ? clamp_i64(block->rows - (first + row + ahead), 0, strip_rows)
-                            : 0;
-      if (strip.next_rows > 0) strip.next_a.data = view_at(&a, first + row + ahead, 0);
+      clear_queue(&next_a);
+      const int64_t later = first + row + ahead;
+      if (prefetches && later < block->rows) {
+        const ad_view from = view_from(&a, later, 0);
+        enqueue_strip(&next_a, &from, min_i64(block->rows - later, strip_rows), at->depth);
+      }
       microkernel->multiply(&strip);
     }
     if (finishes_apart) finish_rows(block, first, rows, at->own->finished);

@@ -20,7 +20,7 @@ typedef struct {
 /// Enough for a block of decoding's keys in pages of one. Further entries are dropped.
 enum { PREFETCH_QUEUE_LENGTH = 96 };
 
-typedef struct {
+typedef struct prefetch_queue {
   prefetch_cursor cursor;
   int count;
   int64_t bytes; ///< Of all the cache lines that were added, nearly.
@@ -78,8 +78,10 @@ static inline void spread_queue(prefetch_queue *queue, int64_t turns) {
   queue->lines_per_turn = min_i64(divide_up(queue->bytes, max_i64(turns, 1) * AD_CACHE_LINE_BYTES), MOST_LINES);
 }
 
+INLINE bool queue_is_done(const prefetch_queue *queue) { return queue->lines_per_turn == 0; }
+
 INLINE void prefetch_turn(prefetch_queue *queue) {
-  if (queue->lines_per_turn == 0) return;
+  if (queue_is_done(queue)) return;
   prefetch_cursor cursor = queue->cursor;
   for (int64_t line = 0; line < queue->lines_per_turn; line++) prefetch_and_advance(&cursor, AD_CACHE_LINE_BYTES);
   queue->cursor = cursor;

@@ -5,6 +5,7 @@
 // last columns that would leave most of a vector empty become dot products, vectorised along k.
 #include "cpu/microkernels/gemm.h"
 
+#include "cpu/kernels/prefetch.h"
 #include "cpu/microkernels/gemm_store.h"
 #include "cpu/microkernels/outer_product.h"
 
@@ -15,10 +16,7 @@ typedef struct {
   const ad_gemm_store *store;
   bool stores_inline;
   const ad_wanted_runs *target, *addend; ///< Each tile prefetches its part of these as it starts. Either may be NULL.
-  /// The next strip of a. The tiles divide its runs among them, and prefetch one line of each after every LINE_FLOATS
-  /// of depth. Prefetched all at once, the lines would fill the core's miss buffers and stall it.
-  ad_wanted_runs next_a;
-  int64_t next_runs, next_runs_per_tile;
+  prefetch_queue *next_a;                ///< Takes a turn for every LINE_FLOATS of depth.
 } strip;
 
 // The rows and the vectors of a tile. Constants, so that its sums stay in registers.
@@ -77,11 +75,8 @@ INLINE void multiply_tile(const strip *s, tile_shape shape, tile_place at) {
   f32_rows a = rows_from(s->a, at.row, 0), b = rows_from(s->panels, at.panel, 0);
   int64_t left = s->floats;
   if (shape.is_common) {
-    const int64_t first = at.panel * s->next_runs_per_tile;
-    const int64_t runs = at.row > 0 ? 0 : min_i64(s->next_runs - first, s->next_runs_per_tile);
-    for (int64_t wanted = first * s->next_a.stride_bytes; runs > 0 && left >= LINE_FLOATS; left -= LINE_FLOATS) {
-      for (int64_t i = 0; i < runs; i++) prefetch_l2(s->next_a.data, wanted + i * s->next_a.stride_bytes);
-      wanted += LINE_FLOATS * s->next_a.element_stride_bytes;
+    for (; left >= LINE_FLOATS && !queue_is_done(s->next_a); left -= LINE_FLOATS) {
+      prefetch_turn(s->next_a);
       // Unrolled only in part: on the fully unrolled loop, gcc reorders the steps and spills registers.
 #pragma GCC unroll 4
       for (int p = 0; p < LINE_FLOATS; p++)
@@ -155,24 +150,6 @@ static void multiply_dot_columns(const ad_gemm_strip *given, int64_t row, int64_
   store_sums(&given->store, (f32_rows){sums[0], VEC_LANES / 2}, row, first, rows, columns);
 }
 
-static void plan_prefetches(strip *s, const ad_gemm_strip *given) {
-  const ad_view *a = &given->next_a;
-  const int64_t bytes = dtype_bytes(a->dtype), element_stride_bytes = a->column_stride * bytes * K_GROUP;
-  const bool by_rows = a->column_stride == 1;
-  if (by_rows) {
-    s->next_a = (ad_wanted_runs){a->data, a->row_stride * bytes, element_stride_bytes};
-    s->next_runs = given->next_rows;
-  } else { // One cache line for each column. Only the last row is needed: the previous strip prefetched the others.
-    s->next_a = (ad_wanted_runs){view_at(a, given->next_rows - 1, 0), a->column_stride * bytes, element_stride_bytes};
-    s->next_runs = K_GROUP * LINE_FLOATS;
-  }
-  // A tile that prefetches is a little slower, so only the first quarter of a strip's tiles do.
-  const int64_t runs = by_rows ? TILE_ROWS : s->next_runs, tiles = given->columns / TILE_COLUMNS / 4;
-  s->next_runs_per_tile = tiles > 1 ? divide_up(runs, tiles) : runs;
-  // Touch every run now. Each may miss the TLB, and page walks that start together stall the core only once.
-  for (int64_t i = 0; i < s->next_runs; i++) prefetch_l2(s->next_a.data, i * s->next_a.stride_bytes);
-}
-
 static void multiply_strip(const ad_gemm_strip *given) {
   strip s; // Set field by field, since zeroing it would be much of a small product's time.
   s.a = given->a;
@@ -184,8 +161,10 @@ static void multiply_strip(const ad_gemm_strip *given) {
   const bool has_time = s.floats >= LINE_FLOATS || given->columns > TILE_COLUMNS;
   s.target = has_time ? &given->target : NULL;
   s.addend = has_time && given->addend.data ? &given->addend : NULL;
-  s.next_runs = s.next_runs_per_tile = s.next_a.stride_bytes = 0;
-  if (given->next_rows > 0) plan_prefetches(&s, given);
+  s.next_a = given->next_a;
+  // A tile that prefetches is a little slower, so only the first quarter of a wide strip's tiles do.
+  if (s.next_a->count > 0)
+    spread_queue(s.next_a, divide_up(given->columns, 4 * TILE_COLUMNS) * (s.floats / LINE_FLOATS));
   const int64_t tiled = given->columns - dot_column_count(given);
   multiply_rows(&s, given->rows, tiled);
   for (int64_t row = 0; tiled < given->columns && row < given->rows; row += TILE_ROWS)
@@ -205,6 +184,8 @@ const ad_gemm_microkernel PER_MICROKERNEL(ad_gemm_microkernel) = {
     .panel_columns = TILE_COLUMNS,
     .k_group = K_GROUP,
     .element_bytes = sizeof(float) / K_GROUP,
+    .least_kc = 256 * K_GROUP,
+    .most_kc = 1024 * K_GROUP,
     .nc = 1024,
     .kept_sums = 1 << 19,
     .speed = 1,
