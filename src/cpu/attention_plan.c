@@ -9,16 +9,17 @@ enum {
 
 // Compares the two kernels' costs for one key, in vector multiply-adds. Decoding pays for each row: 8 for the
 // horizontal sum of its score, and 2 for starting and ending it, which is dearer than in prefill where keys are few.
-// Prefill pays for whole vectors of rows, and for packing the key. So with AVX-512 at dim 64, f32 decodes up to 11
-// rows, and again 17 to 19, where prefill needs a second vector. The number of keys is left out, so that a row has the
-// same bits in a cache of any capacity.
+// Prefill pays for whole vectors of rows, and for packing the key. So with AVX-512 at dim 128, f32 decodes up to 15
+// rows, and again 17 to 22, where prefill needs a second vector. The number of keys is left out, so that a row has the
+// same bits in a cache of any capacity. But more rows than lanes often mean self-attention on a short text, where
+// starting a row is a fifth of its cost, so those pay 3 more.
 bool ad_attention_decodes(const anydim_context *context, const ad_attention_problem *p, int64_t rows) {
   const int64_t lanes = FOR_ISA(ad_decode_loops, context)->lanes;
   if (rows > FOR_ISA(ad_decode_loops, context)->tile_rows) return false;
   if (rows <= ALWAYS_DECODED_ROWS) return true;
   const int64_t vectors = divide_up(p->dim, lanes) + divide_up(p->value_dim, lanes), columns = p->dim + p->value_dim;
   const bool has_bf16_products = context->isa->microkernels.bf16_prefill && attends_in_bf16(p);
-  const int64_t decoding = rows * (vectors + 8 + 2);
+  const int64_t decoding = rows * (vectors + 8 + (rows > lanes ? 5 : 2));
   const int64_t prefill = divide_up(rows, lanes) * (columns / (has_bf16_products ? 2 : 1) + 12) + 8 * vectors;
   return decoding <= prefill;
 }

@@ -74,6 +74,14 @@ lookahead *look_ahead(cache_reader *reader, const anydim_tensor *tensor, const a
   return &reader->ahead;
 }
 
+void add_rows_ahead(lookahead *ahead, const anydim_tensor *tensor, const ad_attention_task *task) {
+  const int64_t key_bytes = ahead->queue.bytes;
+  if (key_bytes == 0) return;
+  enqueue_queries(&ahead->queue, tensor, &task->subproblem, task->rows);
+  start_queue(&ahead->queue);
+  ahead->pace *= (float)ahead->queue.bytes / (float)key_bytes;
+}
+
 void load_query(float *to, const anydim_tensor *tensor, const void *start, float factor) {
   const int64_t columns = tensor->shape[3], overlap = overlap_of(columns);
   float *last = to + round_up(columns, VEC_LANES) - VEC_LANES;

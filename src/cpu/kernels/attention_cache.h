@@ -2,6 +2,7 @@
 #ifndef AD_CPU_KERNELS_ATTENTION_CACHE_H
 #define AD_CPU_KERNELS_ATTENTION_CACHE_H
 
+#include "cpu/attention.h"
 #include "cpu/kernels/attention_prefetch.h"
 #include "cpu/kernels/attention_stream.h"
 
@@ -32,6 +33,7 @@ static inline void close_overlap(float *row, int64_t columns) {
 
 #define read_block PER_ISA(ad_read_block)
 #define look_ahead PER_ISA(ad_look_ahead)
+#define add_rows_ahead PER_ISA(ad_add_rows_ahead)
 #define load_query PER_ISA(ad_load_query)
 
 /// Up to BLOCK_KEYS keys of K or V: where they lie, or else staged. They last until the reader's next block.
@@ -40,6 +42,9 @@ key_block read_block(cache_reader *reader, const anydim_tensor *tensor, const ad
 /// Sets up the prefetching of `keys` of K or V, paced to last while `rows` rows are multiplied by as many keys of both.
 lookahead *look_ahead(cache_reader *reader, const anydim_tensor *tensor, const ad_subproblem *subproblem, ad_range keys,
                       int rows);
+
+/// Adds a task's rows of q or of the output to a lookahead that has keys, and quickens its pace to match.
+void add_rows_ahead(lookahead *ahead, const anydim_tensor *tensor, const ad_attention_task *task);
 
 /// The row of `tensor` at `start`, times `factor`, as multiply_by_keys takes it.
 void load_query(float *to, const anydim_tensor *tensor, const void *start, float factor);

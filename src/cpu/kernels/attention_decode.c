@@ -167,6 +167,11 @@ static void run(const ad_attention_task *task, void *scratch) {
                               .rows = (int)rows,
                               .weights = work.weights,
                               .carry = carry};
+    // On few keys, much of what the next task touches is its own rows.
+    if (subproblem != &task->subproblem && rows > PASS_ROWS && 4 * rows > range_size(next)) {
+      add_rows_ahead(product.keys_ahead, &p->q, task->next);
+      if (!task->next->partials) add_rows_ahead(product.values_ahead, &p->out, task->next);
+    }
     product.block = read_block(work.keys, &p->k, &task->subproblem, block);
     product.vectors = work.queries;
     multiply_by_keys(&product);
