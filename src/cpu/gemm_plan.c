@@ -85,17 +85,20 @@ static int64_t packed_b_elements(const ad_gemm_plan *plan) {
 }
 
 // KC and NC compete for that room. A larger KC passes over the sums less often, and a larger NC passes over a less
-// often, which matters more when a has to be packed or does not stay in L3.
+// often. If a is packed on each pass, NC comes first. If it is read in place, 128 columns are enough to hide fetching
+// it from memory, and 64 from L3.
 static int64_t choose_kc(const ad_gemm_plan *plan) {
   const ad_gemm_microkernel *microkernel = plan->microkernel;
   const int64_t room = packed_b_elements(plan), bytes = microkernel->element_bytes;
-  const bool a_stays = saturating_multiply(plan->m, plan->k * bytes) <= plan->context->caches.l3_bytes / 2;
-  // All of k at once needs no pass over the sums, and lets blocks share a packed b. That is worth an NC of
-  // only 64 or 128.
-  const int64_t deepest = min_i64(a_stays ? room / 64 : room / 128, 2 * microkernel->most_kc);
-  if (reads_a_in_place(plan) && plan->part_depth <= deepest) return plan->part_depth;
-  const int64_t least = (reads_a_in_place(plan) && a_stays ? 2 : 1) * microkernel->least_kc;
-  return even_pieces(plan->part_depth, clamp_i64(room / plan->n, least, microkernel->most_kc),
+  int64_t wanted_nc = plan->n;
+  if (reads_a_in_place(plan)) {
+    const bool a_stays = saturating_multiply(plan->m, plan->k * bytes) <= plan->context->caches.l3_bytes / 2;
+    // All of k at once needs no pass over the sums, and lets blocks share a packed b.
+    if (plan->part_depth <= min_i64(a_stays ? room / 64 : room / 128, 2 * microkernel->most_kc))
+      return plan->part_depth;
+    wanted_nc = min_i64(wanted_nc, 128);
+  }
+  return even_pieces(plan->part_depth, clamp_i64(room / wanted_nc, microkernel->least_kc, microkernel->most_kc),
                      max_i64(AD_CACHE_LINE_BYTES / bytes, microkernel->k_group));
 }
 
@@ -133,8 +136,8 @@ static bool keeps_b(const ad_gemm_plan *plan, block_size size, int64_t threads) 
          plan->part_depth <= MOST_KEPT_L2_HALVES * packed_b_elements(plan) / size.columns;
 }
 
-// A block's time. If `b_is_packed`, it only reads b from the cache, which is free for one KC block and half the cost
-// for more.
+// A block's time. If `b_is_packed`, it only reads b from the cache, which is free for one KC block and a quarter of
+// the cost for more.
 static double time_of_block(const ad_gemm_plan *plan, double rows, double columns, bool b_is_packed) {
   // Cutting b's rows makes more runs of memory, and starting a run costs as much as reading this many elements.
   const double restart = reads_rows_of_b(plan) ? 512 : 0, depth = (double)plan->part_depth;
@@ -142,7 +145,7 @@ static double time_of_block(const ad_gemm_plan *plan, double rows, double column
   // writing: cutting a 128 x 128 d by columns, not by rows, can take half as long again.
   enum { MISS_COST = 8000 }; // Of a cache miss to another core, as taking the block may be too.
   const double runs = plan->method == AD_GEMM_TILES ? MISS_COST * (rows + 1) : 0;
-  const double saved_share = !b_is_packed ? 0 : plan->part_depth <= plan->kc ? 1 : 0.5;
+  const double saved_share = !b_is_packed ? 0 : plan->part_depth <= plan->kc ? 1 : 0.75;
   return block_work(plan->microkernel->speed, rows, columns + restart, depth) + runs -
          saved_share * LOAD_B_COST * depth * columns;
 }

@@ -117,10 +117,14 @@ static void move_down(ad_gemm_strip *strip, int64_t rows) {
 static void enqueue_strip(prefetch_queue *queue, const ad_view *a, int64_t rows, int64_t depth) {
   const int64_t bytes = dtype_bytes(a->dtype);
   const uintptr_t first = (uintptr_t)a->data;
-  if (a->column_stride == 1)
+  if (a->column_stride == 1) {
     enqueue_rows(queue, (strided_rows){first, rows, depth * bytes, a->row_stride * bytes});
-  else if (a->row_stride == 1)
-    enqueue_rows(queue, (strided_rows){first, depth, rows * bytes, a->column_stride * bytes});
+  } else if (a->row_stride == 1) {
+    // The strip above has prefetched the cache line in which each column starts.
+    const int64_t skipped = (rows * bytes - 1) % AD_CACHE_LINE_BYTES;
+    enqueue_rows(queue,
+                 (strided_rows){first + (uintptr_t)skipped, depth, rows * bytes - skipped, a->column_stride * bytes});
+  }
 }
 
 static void multiply_kc_block(const kc_block *at) {

@@ -162,9 +162,10 @@ static void multiply_strip(const ad_gemm_strip *given) {
   s.target = has_time ? &given->target : NULL;
   s.addend = has_time && given->addend.data ? &given->addend : NULL;
   s.next_a = given->next_a;
-  // A tile that prefetches is a little slower, so only the first quarter of a wide strip's tiles do.
+  // A tile that prefetches is a little slower, and the lines need time to arrive. So the prefetches go out in the first
+  // eighth of a wide strip, or in the first half of a tile.
   if (s.next_a->count > 0)
-    spread_queue(s.next_a, divide_up(given->columns, 4 * TILE_COLUMNS) * (s.floats / LINE_FLOATS));
+    spread_queue(s.next_a, divide_up(given->columns, 4 * TILE_COLUMNS) * (s.floats / LINE_FLOATS) / 2);
   const int64_t tiled = given->columns - dot_column_count(given);
   multiply_rows(&s, given->rows, tiled);
   for (int64_t row = 0; tiled < given->columns && row < given->rows; row += TILE_ROWS)
@@ -187,7 +188,7 @@ const ad_gemm_microkernel PER_MICROKERNEL(ad_gemm_microkernel) = {
     .least_kc = 256 * K_GROUP,
     .most_kc = 1024 * K_GROUP,
     .nc = 1024,
-    .kept_sums = 1 << 19,
+    .kept_sums = 1 << 18,
     .speed = 1,
     .pack_a = pack_rows,
     .pack_b = pack_columns,
