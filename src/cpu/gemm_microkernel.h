@@ -20,7 +20,7 @@ typedef struct {
   int64_t rows, columns, depth;
   ad_gemm_store store; ///< Its `earlier` has room for whole tiles of MR x NR.
   /// To prefetch meanwhile: the rows that the sums will be stored to; the rows of c or of a residual that will be added
-  /// to them (unless `data` is NULL); and a later strip of a, not yet packed.
+  /// to them (unless `data` is NULL); and some later rows of a, not yet packed.
   ad_wanted_runs target, addend;
   struct prefetch_queue *next_a; ///< The micro-kernel starts it, and spreads it over its own loops.
 } ad_gemm_strip;

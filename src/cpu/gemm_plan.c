@@ -102,13 +102,21 @@ static int64_t choose_kc(const ad_gemm_plan *plan) {
                      max_i64(AD_CACHE_LINE_BYTES / bytes, microkernel->k_group));
 }
 
+// MC is MR, with two exceptions. A transposed a is read in runs of MC elements, which should be whole vectors and
+// several cache lines. And the interpreter needs thousands of elements of an epilogue to repay its call.
+static int64_t choose_mc(const ad_gemm_plan *plan) {
+  int64_t rows = 1;
+  if (plan->a.column_stride != 1)
+    rows = 96 * plan->kc <= packed_b_elements(plan) / 4 ? 96 : 48;
+  else if (plan->problem->epilogue && !plan->stores_d)
+    rows = 24;
+  return round_up(rows, plan->microkernel->mr);
+}
+
 static block_size fit_tiles(ad_gemm_plan *plan) {
   const ad_gemm_microkernel *microkernel = plan->microkernel;
   plan->kc = choose_kc(plan);
-  // MC is MR, unless a is transposed while it is packed, which takes whole vectors of rows, or the epilogue runs in the
-  // interpreter, which needs thousands of elements to repay its call.
-  const bool needs_large_mc = plan->a.column_stride != 1 || (plan->problem->epilogue && !plan->stores_d);
-  plan->mc = needs_large_mc ? round_up(4 * vectors_of(plan)->mr, microkernel->mr) : microkernel->mr;
+  plan->mc = choose_mc(plan);
   plan->strip_rows = microkernel->mr;
   // Where one row of tiles is too little work to repay a call, a strip has several.
   enum { SHORT_ROW_BYTES = 512, SMALL_PANELS_BYTES = 32 << 10 };

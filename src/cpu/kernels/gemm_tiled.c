@@ -113,17 +113,21 @@ static void move_down(ad_gemm_strip *strip, int64_t rows) {
   if (strip->addend.data) strip->addend.data = (const char *)strip->addend.data + rows * strip->addend.stride_bytes;
 }
 
-// An a that is dense neither way is left to the hardware.
-static void enqueue_strip(prefetch_queue *queue, const ad_view *a, int64_t rows, int64_t depth) {
-  const int64_t bytes = dtype_bytes(a->dtype);
-  const uintptr_t first = (uintptr_t)a->data;
-  if (a->column_stride == 1) {
-    enqueue_rows(queue, (strided_rows){first, rows, depth * bytes, a->row_stride * bytes});
-  } else if (a->row_stride == 1) {
-    // The strip above has prefetched the cache line in which each column starts.
-    const int64_t skipped = (rows * bytes - 1) % AD_CACHE_LINE_BYTES;
+// What the strip at `row` prefetches of the KC block's a. Nothing, if that is dense neither way.
+static void enqueue_later_a(prefetch_queue *queue, const kc_block *at, const ad_view *a, int64_t row) {
+  const ad_gemm_plan *plan = at->block->plan;
+  const int64_t bytes = dtype_bytes(a->dtype), mr = plan->strip_rows, mc = plan->mc;
+  if (a->column_stride == 1) { // The next strip, or if a is packed, the one MC rows on.
+    const int64_t first = row + (reads_a_in_place(plan) ? mr : mc), rows = min_i64(at->block->rows - first, mr);
+    if (rows <= 0) return;
     enqueue_rows(queue,
-                 (strided_rows){first + (uintptr_t)skipped, depth, rows * bytes - skipped, a->column_stride * bytes});
+                 (strided_rows){(uintptr_t)view_at(a, first, 0), rows, at->depth * bytes, a->row_stride * bytes});
+  } else if (a->row_stride == 1) { // Its share of the columns of the next MC rows.
+    const int64_t first = round_down(row, mc) + mc, rows = min_i64(at->block->rows - first, mc);
+    const int64_t share = divide_up(at->depth, mc / mr), column = row % mc / mr * share;
+    if (rows <= 0 || column >= at->depth) return;
+    enqueue_rows(queue, (strided_rows){(uintptr_t)view_at(a, first, column), min_i64(share, at->depth - column),
+                                       rows * bytes, a->column_stride * bytes});
   }
 }
 
@@ -135,8 +139,6 @@ static void multiply_kc_block(const kc_block *at) {
   const bool multiplies = at->depth > 0; // Otherwise a and b have no elements.
   const bool finishes_apart = at->is_last && plan->parts == 1 && !plan->stores_d;
   const ad_view a = multiplies ? view_from(&block->a, 0, at->first_k) : view_of_rows(at->own->packed_a);
-  // The strip of a to prefetch: the next one if a is read in place, or else the one MC rows on, which is packed next.
-  const int64_t ahead = reads_a_in_place(plan) ? strip_rows : plan->mc;
   const bool prefetches = multiplies && strip_rows == microkernel->mr;
   prefetch_queue next_a;
   ad_gemm_strip strip;
@@ -158,11 +160,7 @@ static void multiply_kc_block(const kc_block *at) {
       strip.a = rows_from(packed_a, row, 0);
       strip.rows = min_i64(strip_rows, rows - row);
       clear_queue(&next_a);
-      const int64_t later = first + row + ahead;
-      if (prefetches && later < block->rows) {
-        const ad_view from = view_from(&a, later, 0);
-        enqueue_strip(&next_a, &from, min_i64(block->rows - later, strip_rows), at->depth);
-      }
+      if (prefetches) enqueue_later_a(&next_a, at, &a, first + row);
       microkernel->multiply(&strip);
     }
     if (finishes_apart) finish_rows(block, first, rows, at->own->finished);
