@@ -13,7 +13,7 @@ static const gemm_case rows[] = {
     {"all_transposed", .m = 37, .n = 107, .k = 53, .a = T, .b = T, .d = T, .c_use = FULL_C},
     {"one_column_past_a_vector", .m = 29, .n = 49, .k = 135, .alpha = 1.2f, .c_use = FULL_C},
     {"two_columns_past_a_vector_in_f16", .m = 29, .n = 34, .k = 135, .dtype = F16},
-    {"several_steps_along_k", .m = 19, .n = 35, .k = 1100, .a = T, .alpha = -0.5f, .c_use = C_IS_D},
+    {"several_steps_along_k", .m = 37, .n = 35, .k = 1100, .a = T, .alpha = -0.5f, .c_use = C_IS_D},
     {"long_rows_read_in_place", .m = 19, .n = 35, .k = 1100, .c_use = FULL_C},
     {"several_steps_into_bf16", .m = 19, .n = 35, .k = 1100, .dtype = BF16, .a = T, .c_use = C_IS_D},
     {"several_blocks_of_columns", .m = 14, .n = 2101, .k = 19},
@@ -91,7 +91,7 @@ static const gemm_case rows[] = {
     {"one_f32_row_on_bf16_weights", STREAM, .m = 1, .n = 203, .k = 203, .weights_dtype = BF16, .b = T},
     {"few_f32_rows_on_f16_weights", STREAM, .m = 5, .n = 203, .k = 203, .weights_dtype = F16},
     {"f32_on_few_columns_of_bf16", STREAM, .m = 203, .n = 2, .k = 603, .weights_dtype = BF16},
-    {"f32_on_packed_bf16_weights", .m = 37, .n = 107, .k = 1101, .weights_dtype = BF16, .packed = true},
+    {"f32_on_packed_bf16_weights", .m = 37, .n = 107, .k = 1101, .weights_dtype = BF16, .a = T, .packed = true},
     {"seven_f32_rows_on_packed_bf16_weights", CONF_ANY_KERNEL, .m = 7, .n = 107, .k = 203, .weights_dtype = BF16,
      .packed = true},
 
@@ -124,7 +124,7 @@ static const gemm_case rows[] = {
 
     {"epilogue", .m = 57, .n = 107, .k = 53, .epilogue = EPILOGUE},
     {"epilogue_follows_alpha_and_c", .m = 20, .n = 41, .k = 35, .alpha = 0.5f, .c_use = C_IS_D, .epilogue = EPILOGUE},
-    {"epilogue_in_place_after_several_steps", .m = 19, .n = 35, .k = 1100, .a = T, .epilogue = EPILOGUE_IN_PLACE},
+    {"epilogue_in_place_after_several_steps", .m = 37, .n = 35, .k = 1100, .a = T, .epilogue = EPILOGUE_IN_PLACE},
     {"epilogue_of_batches_that_share_b", .m = 7, .n = 50, .k = 23, .outer = 2, .batch = 3, .sharing = SHARED_B,
      .dtype = F16, .epilogue = EPILOGUE},
     {"epilogue_of_few_columns", STREAM, .m = 33, .n = 2, .k = 539, .batch = 3, .sharing = SHARED_B,

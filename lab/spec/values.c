@@ -49,11 +49,12 @@ static bool is_meant_as_range(const char *text) {
 }
 
 static bool parse_range(const axis *which, const char *text, range *found) {
+  *found = (range){.increment = 1};
   const char *dots = strstr(text, "..");
   // "64...128" would end at 0.128.
   if (!dots || dots[2] == '.') return error_set("'%s' is no range; write 64..128, 64..128:8 or 64..1024x2", text);
   const char *last = dots + 2, *mark = last + strcspn(last, ":xX");
-  *found = (range){.increment = 1, .multiplies = *mark && *mark != ':'};
+  found->multiplies = *mark && *mark != ':';
   const axis increment = {.name = found->multiplies ? "the factor" : "the step",
                           .type = AXIS_INTEGER,
                           .min = found->multiplies ? 2 : 1,

@@ -136,9 +136,15 @@ static bool runs_alone(const ad_pool *pool, int64_t tasks) {
   return ad_pool_threads(pool, tasks) == 1 || (!pool->parallel_for && ad_openmp_is_stalling());
 }
 
+// Runs the first tasks on the calling thread, for as long as no other can help. Returns how many.
+static int64_t start_alone(const ad_pool *pool, int64_t tasks, ad_task *run, void *data) {
+  int64_t done = 0;
+  for (; done < tasks && runs_alone(pool, tasks - done); done++) run(data, done, 0);
+  return done;
+}
+
 void ad_parallel_for(const ad_pool *pool, int64_t tasks, ad_task *run, void *data) {
-  int64_t first = 0;
-  for (; first < tasks && runs_alone(pool, tasks - first); first++) run(data, first, 0);
+  const int64_t first = start_alone(pool, tasks, run, data);
   if (first >= tasks) return;
   task_queue queue = {run, data, first, tasks, .threads = ad_pool_threads(pool, tasks - first)};
   if (pool->parallel_for) {
@@ -150,4 +156,34 @@ void ad_parallel_for(const ad_pool *pool, int64_t tasks, ad_task *run, void *dat
     ad_openmp_run(pool->threads, work_in_region, &queue);
     leader.used_threads = true;
   }
+}
+
+typedef struct {
+  ad_task *run;
+  void *data;
+  ad_task_range *ranges;
+  int count;
+} ranged_tasks;
+
+static bool take_task(ad_task_range *range, int64_t *task) {
+  // Looking first leaves an empty range's cache line shared, while every thread passes by at the end.
+  return atomic_load_explicit(&range->next, memory_order_relaxed) < range->end &&
+         (*task = atomic_fetch_add_explicit(&range->next, 1, memory_order_relaxed)) < range->end;
+}
+
+static void drain_ranges(void *data, int64_t own, int thread) {
+  const ranged_tasks *all = data;
+  for (int64_t i = own, task; i < own + all->count; i++)
+    while (take_task(&all->ranges[i < all->count ? i : i - all->count], &task)) all->run(all->data, task, thread);
+}
+
+void ad_parallel_ranges(const ad_pool *pool, ad_task_range *ranges, int64_t tasks, ad_task *run, void *data) {
+  int64_t first = start_alone(pool, tasks, run, data);
+  if (first >= tasks) return;
+  const int count = ad_pool_threads(pool, tasks - first);
+  for (int i = 0; i < count; i++) {
+    atomic_init(&ranges[i].next, first);
+    ranges[i].end = first += divide_up(tasks - first, count - i);
+  }
+  ad_parallel_for(pool, count, drain_ranges, &(ranged_tasks){run, data, ranges, count});
 }

@@ -1,8 +1,6 @@
 // Schedules a group of GEMMs: shares their blocks among the threads, and adds up the parts of split-K.
 #include "cpu/gemm.h"
 
-#include "base/task_ranges.h"
-
 // The passes over a group: the first multiplies, and the second adds up the partial sums of the GEMMs that split k.
 enum { MULTIPLY, ADD_PARTS, PASS_COUNT };
 
@@ -14,12 +12,19 @@ typedef struct {
   int64_t first_task[PASS_COUNT];
 } scheduled;
 
+// The b that a thread's latest block has left packed in its scratch, unless `plan` is NULL.
+typedef struct {
+  _Alignas(AD_CACHE_LINE_BYTES) const ad_gemm_plan *plan;
+  int64_t column_of_blocks; // Counted through the batches and parts.
+} kept_b;
+
 typedef struct {
   scheduled *products;
   int64_t count;
   int64_t tasks[PASS_COUNT];
   int threads;
-  ad_task_range *ranges; ///< Of the first pass, one for each thread.
+  ad_task_range *ranges; ///< One for each thread, as are `kept` and the scratch.
+  kept_b *kept;
   char *scratch;
   int64_t scratch_bytes; ///< Of each thread.
 } schedule;
@@ -48,6 +53,7 @@ static schedule lay_out(const anydim_context *context, ad_group group, ad_arena 
   }
   s.threads = ad_pool_threads(&context->pool, s.tasks[MULTIPLY]);
   s.ranges = ad_arena_take(arena, s.threads, sizeof *s.ranges);
+  s.kept = ad_arena_take(arena, s.threads, sizeof *s.kept);
   s.scratch = ad_arena_take(arena, s.threads, (size_t)s.scratch_bytes);
   return s;
 }
@@ -118,39 +124,22 @@ static void describe_block(ad_gemm_block *block, const ad_gemm_plan *plan, int64
   locate(block);
 }
 
-// What a thread remembers from one block to the next.
-typedef struct {
-  void *scratch;
-  const ad_gemm_plan *plan;
-  int64_t column_of_blocks;
-} worker;
-
-static void multiply_task(const schedule *s, worker *self, int64_t task) {
+static void multiply_task(void *data, int64_t task, int thread) {
+  const schedule *s = data;
   const ad_gemm_plan *plan = find_plan(s, MULTIPLY, &task);
   const int64_t end = min_i64((task + 1) * plan->blocks_per_task, plan->blocks);
+  kept_b *kept = &s->kept[thread];
   ad_unit_state saved;
   enter_unit(plan->microkernel->unit, &saved);
   for (int64_t index = task * plan->blocks_per_task; index < end; index++) {
     ad_gemm_block block;
     describe_block(&block, plan, index);
-    const int64_t column_of_blocks = plan->keeps_b ? index / plan->row_blocks : 0;
-    block.b_is_packed = plan->keeps_b && self->plan == plan && self->column_of_blocks == column_of_blocks;
-    plan->loops->methods[plan->method].multiply(&block, self->scratch);
-    self->plan = plan;
-    self->column_of_blocks = column_of_blocks;
+    const kept_b own = plan->keeps_b ? (kept_b){plan, index / plan->row_blocks} : (kept_b){0};
+    block.b_is_packed = own.plan && own.plan == kept->plan && own.column_of_blocks == kept->column_of_blocks;
+    plan->loops->methods[plan->method].multiply(&block, s->scratch + thread * s->scratch_bytes);
+    *kept = own;
   }
   leave_unit(plan->microkernel->unit, &saved);
-}
-
-// The ranges also keep the threads far apart in d. A core's hardware prefetcher runs on past the edge of its block, and
-// would take cache lines from a neighbour that is writing them, which costs about 10%.
-static void multiply_tasks(void *data, int64_t own_range, int thread) {
-  const schedule *s = data;
-  worker self = {.scratch = s->scratch + thread * s->scratch_bytes};
-  for (int64_t i = own_range, task; i < own_range + s->threads; i++) {
-    ad_task_range *range = &s->ranges[i < s->threads ? i : i - s->threads];
-    while (take_from_range(range, &task)) multiply_task(s, &self, task);
-  }
 }
 
 static void add_parts_task(void *data, int64_t task, int thread) {
@@ -175,8 +164,10 @@ static ad_needs gemm_needs(const anydim_context *context, ad_group group) {
 
 static anydim_status run_gemm(const anydim_context *context, ad_group group, void *workspace) {
   schedule s = lay_out(context, group, &(ad_arena){workspace, 0});
-  deal_tasks(s.ranges, s.threads, s.tasks[MULTIPLY]);
-  ad_parallel_for(&context->pool, s.threads, multiply_tasks, &s);
+  for (int i = 0; i < s.threads; i++) s.kept[i].plan = NULL;
+  // Ranges let a thread reuse its packed b, and keep the threads far apart in d until one steals. A core's hardware
+  // prefetcher runs on past the edge of its block, and takes cache lines from a neighbour that is writing them.
+  ad_parallel_ranges(&context->pool, s.ranges, s.tasks[MULTIPLY], multiply_task, &s);
   ad_parallel_for(&context->pool, s.tasks[ADD_PARTS], add_parts_task, &s);
   return ANYDIM_OK;
 }

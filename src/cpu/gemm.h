@@ -54,8 +54,8 @@ typedef struct {
   } batch_stride_bytes; ///< From one batch of a run to the next.
   int64_t block_rows, block_columns, row_blocks, column_blocks;
   int64_t blocks, blocks_per_task;
-  bool
-      keeps_b; ///< A block packs all its KC blocks of b side by side, and they serve the thread's next blocks below it.
+  /// A thread packs all of a block's KC blocks of b, and reuses them for its next blocks of the same columns.
+  bool keeps_b;
   float *partial_sums; ///< [batches][parts][m][n], which the scheduler provides if there are several parts.
 } ad_gemm_plan;
 
@@ -64,10 +64,12 @@ static inline bool reads_b_in_place(const ad_gemm_plan *plan) {
   return plan->problem->packed_b && plan->weights.reader == plan->microkernel;
 }
 
-/// Whether the micro-kernel can multiply a's rows without packing them. Vectors can, if the rows need no converting.
+/// Whether the micro-kernel multiplies a's rows as they lie, if they are aligned. Vectors do, where the rows need no
+/// converting and are whole groups of k.
 static inline bool reads_a_in_place(const ad_gemm_plan *plan) {
   const ad_gemm_microkernel *microkernel = plan->microkernel;
-  return !microkernel->unit && plan->a.column_stride == 1 && dtype_bytes(plan->a.dtype) == microkernel->element_bytes;
+  return !microkernel->unit && plan->a.column_stride == 1 && dtype_bytes(plan->a.dtype) == microkernel->element_bytes &&
+         ((plan->k | plan->a.row_stride) & (microkernel->k_group - 1)) == 0;
 }
 
 static inline const ad_gemm_microkernel *vectors_of(const ad_gemm_plan *plan) {

@@ -102,11 +102,12 @@ static int64_t choose_kc(const ad_gemm_plan *plan) {
                      max_i64(AD_CACHE_LINE_BYTES / bytes, microkernel->k_group));
 }
 
-// MC is MR, with two exceptions. A transposed a is read in runs of MC elements, which should be whole vectors and
-// several cache lines. And the interpreter needs thousands of elements of an epilogue to repay its call.
+// MC is MR, with two exceptions. Vectors transpose an a in runs of MC elements, which should be several cache lines: 96
+// if the packed a then takes at most an eighth of L2, or else 48. And the interpreter needs thousands of elements of an
+// epilogue to repay its call.
 static int64_t choose_mc(const ad_gemm_plan *plan) {
   int64_t rows = 1;
-  if (plan->a.column_stride != 1)
+  if (plan->a.column_stride != 1 && !plan->microkernel->unit)
     rows = 96 * plan->kc <= packed_b_elements(plan) / 4 ? 96 : 48;
   else if (plan->problem->epilogue && !plan->stores_d)
     rows = 24;
@@ -123,7 +124,9 @@ static block_size fit_tiles(ad_gemm_plan *plan) {
   const int64_t row_bytes = plan->kc * microkernel->element_bytes;
   if (row_bytes < SHORT_ROW_BYTES && row_bytes * min_i64(plan->n, microkernel->nc) <= SMALL_PANELS_BYTES)
     plan->mc = plan->strip_rows = microkernel->most_strip_rows;
-  const int64_t columns = min_i64(packed_b_elements(plan) / max_i64(plan->kc, 1), microkernel->nc);
+  int64_t columns = min_i64(packed_b_elements(plan) / max_i64(plan->kc, 1), microkernel->nc);
+  // Blocks are rounded up to whole tiles, which from 65 columns would double the packed b.
+  if (columns < plan->n) columns = max_i64(round_down(columns + microkernel->nr / 4, microkernel->nr), microkernel->nr);
   return (block_size){plan->part_depth > plan->kc ? microkernel->kept_sums / columns : plan->m, columns};
 }
 
@@ -133,15 +136,18 @@ static int64_t column_multiple(const ad_gemm_plan *plan) {
 }
 
 // Packing b takes a twentieth of the time of a block of 256 rows, so a thread keeps it for its next block of the same
-// columns. Several KC blocks overflow L2, which makes packing them dearer, so those are kept only for many uses.
+// columns. Several KC blocks overflow L2, so those are kept only for many uses, and only if every thread's stay in L3.
+// A matrix unit would wait for them even there.
 static bool keeps_b(const ad_gemm_plan *plan, block_size size, int64_t threads) {
   if (plan->method != AD_GEMM_TILES || plan->k == 0 || size.rows >= plan->m || reads_b_in_place(plan)) return false;
   if (plan->part_depth <= plan->kc) return true;
-  enum { LEAST_USES = 4, MOST_KEPT_L2_HALVES = 4 };
+  enum { LEAST_USES = 4 };
+  const ad_gemm_microkernel *microkernel = plan->microkernel;
   const int64_t down = divide_up(plan->m, size.rows);
   const int64_t blocks = plan->batches * plan->parts * divide_up(plan->n, size.columns) * down;
-  return min_i64(down, blocks / threads) >= LEAST_USES &&
-         plan->part_depth <= MOST_KEPT_L2_HALVES * packed_b_elements(plan) / size.columns;
+  if (microkernel->unit || min_i64(down, blocks / threads) < LEAST_USES) return false;
+  const int64_t in_l3 = plan->context->caches.l3_bytes / 2 / threads / microkernel->element_bytes;
+  return plan->part_depth <= min_i64(4 * packed_b_elements(plan), in_l3) / round_up(size.columns, microkernel->nr);
 }
 
 // A block's time. If `b_is_packed`, it only reads b from the cache, which is free for one KC block and a quarter of
@@ -151,7 +157,7 @@ static double time_of_block(const ad_gemm_plan *plan, double rows, double column
   const double restart = reads_rows_of_b(plan) ? 512 : 0, depth = (double)plan->part_depth;
   // Each row of a block is a run of d. The hardware prefetcher overshoots its end, into lines that another core may be
   // writing: cutting a 128 x 128 d by columns, not by rows, can take half as long again.
-  enum { MISS_COST = 8000 }; // Of a cache miss to another core, as taking the block may be too.
+  enum { MISS_COST = 8000 }; // A cache miss that another core serves: one for each row, and one to claim the task.
   const double runs = plan->method == AD_GEMM_TILES ? MISS_COST * (rows + 1) : 0;
   const double saved_share = !b_is_packed ? 0 : plan->part_depth <= plan->kc ? 1 : 0.75;
   return block_work(plan->microkernel->speed, rows, columns + restart, depth) + runs -

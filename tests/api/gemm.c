@@ -200,11 +200,12 @@ static void query_names_the_kernel(void **state) {
 }
 
 static void workspace_is_bounded_at_any_size(void **state) {
-  const int64_t sizes[] = {1, 17, 107, 4096, INT64_C(1) << 28}, thread_counts[] = {1, 128};
+  const int64_t sizes[] = {1, 16, 17, 107, 4096, 32768, 65536, INT64_C(1) << 28}, thread_counts[] = {1, 128};
   for (size_t i = 0; i < COUNT_OF(thread_counts); i++) {
     assert_ok(anydim_context_set_threads(*state, thread_counts[i]));
-    for (int shape = 0; shape < 5 * 5 * 5; shape++) {
-      const anydim_gemm_args args = described(sizes[shape % 5], sizes[shape / 5 % 5], sizes[shape / 25]);
+    for (size_t shape = 0, count = COUNT_OF(sizes); shape < count * count * count; shape++) {
+      const anydim_gemm_args args =
+          described(sizes[shape % count], sizes[shape / count % count], sizes[shape / count / count]);
       assert_in_range(query(*state, &args).workspace_bytes, 1, 10000000 * (thread_counts[i] + 1));
     }
   }

@@ -78,6 +78,17 @@ static void a_long_loop_outlasts_a_pause(void **state) {
   assert_int_equal(run_loop(10, 30 * MS, 0), 6);
 }
 
+static void ranges_of_tasks_outlast_a_pause_too(void **state) {
+  (void)state;
+  stalls_until_alone();
+  loop work = {.task_ns = 30 * MS};
+  ad_task_range ranges[2];
+  stall_ns = 0;
+  ad_parallel_ranges(&(ad_pool){.threads = 2}, ranges, 11, run_task, &work);
+  assert_int_equal(work.tasks_run, 11);
+  assert_int_equal(work.tasks_in_region, 7);
+}
+
 static void a_thread_that_leaves_the_callers_core_keeps_its_affinity(void **state) {
   (void)state;
   cpu_set_t allowed, one = {0}, afterwards[2];
@@ -101,6 +112,7 @@ int main(void) {
       cmocka_unit_test_setup(rare_stalls_and_slow_wakings_do_not, forget_the_past),
       cmocka_unit_test_setup(a_long_healthy_run_does_not_hide_later_stalls, forget_the_past),
       cmocka_unit_test_setup(a_long_loop_outlasts_a_pause, forget_the_past),
+      cmocka_unit_test_setup(ranges_of_tasks_outlast_a_pause_too, forget_the_past),
       cmocka_unit_test_setup(a_thread_that_leaves_the_callers_core_keeps_its_affinity, forget_the_past),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -11,6 +11,7 @@
 
 #include <anydim/anydim.h>
 
+#undef COUNT_OF // The library's own gives an int.
 #define COUNT_OF(array) (sizeof(array) / sizeof(__typeof__((array)[0])))
 
 /// Fails the test, with the library's message, unless the call succeeds.
