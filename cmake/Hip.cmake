@@ -1,8 +1,7 @@
 # The compiler for AMD's cards, for Gpu.cmake: any clang with its lld, ROCm's own included. Sets ANYDIM_HIP_FOUND.
 set(ANYDIM_HIP OFF CACHE STRING "The AMD back end: OFF, AUTO (if there is a clang for it) or ON")
 set_property(CACHE ANYDIM_HIP PROPERTY STRINGS OFF AUTO ON)
-set(ANYDIM_HIP_DEFAULT_ARCHITECTURES gfx90a gfx942 gfx1100 gfx1101 gfx1102)
-set(ANYDIM_HIP_ARCHITECTURES "${ANYDIM_HIP_DEFAULT_ARCHITECTURES}"
+set(ANYDIM_HIP_ARCHITECTURES "gfx90a;gfx942;gfx1100;gfx1101;gfx1102"
     CACHE STRING "Cards to compile for. With none, only the emulator runs the build")
 set(ANYDIM_HIP_CLANG_FLAGS "" CACHE STRING "Further flags for that clang, such as -gline-tables-only")
 

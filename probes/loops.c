@@ -7,7 +7,8 @@
 // enough for either, and leaves room for the two constants, so that nothing spills.
 enum { CHAINS = VEC_REGISTERS * 3 / 4, ITERATIONS = 6000000 / CHAINS };
 
-static double multiply_adds(float start, float *result) {
+// Sanitizers would keep the chains in memory, which would take a third of the time of the lab's tests.
+__attribute__((no_sanitize("address", "undefined"))) static double multiply_adds(float start, float *result) {
   // Each chain starts elsewhere, or the compiler would compute one. All stay normal numbers.
   const vec factor = vec_splat(start * 0.5f), addend = vec_splat(start);
   vec chains[CHAINS];

@@ -103,12 +103,14 @@ if(ANYDIM_HIP_FOUND)
   endif()
 endif()
 if(ANYDIM_HIP_FOUND AND ANYDIM_HIP_HEADERS)
-  string(COMPARE EQUAL "${ANYDIM_HIP_ARCHITECTURES}" "${ANYDIM_HIP_DEFAULT_ARCHITECTURES}" is_default)
+  string(REGEX REPLACE "[ ,;]+" ", " built "${ANYDIM_HIP_ARCHITECTURES}")
+  string(COMPARE NOTEQUAL "${built}" "" has_cards)
   foreach(family cdna rdna)
     string(TOUPPER AD_FOR_${family} macro)
     anydim_add_emulator(${family} hip FILE amdhip64 VERSION 7 FOLDER emulator/${family} HEADERS ${ANYDIM_HIP_HEADERS}
-                        HAS_DEFAULT_CARDS ${is_default} TABLES_AS ${family}.table
+                        HAS_DEFAULT_CARDS ${has_cards} TABLES_AS ${family}.table
                         DEFINE EMU_HIP ${macro} __HIP_PLATFORM_AMD__)
+    target_compile_definitions(test_${family}_cards PRIVATE BUILT_CARDS="${built}")
   endforeach()
   # This card flushes subnormals, for which attention has code of its own, and has many multiprocessors.
   anydim_add_test(cdna.attention_on_mi210 conformance --device hip --once attention)

@@ -11,7 +11,9 @@ from dataclasses import dataclass
 import pytest
 from gpu_build import KERNEL_FILES, OPERATIONS, build_folder, launched_kernels
 
+CMAKE_CACHE = (build_folder() / "CMakeCache.txt").read_text()
 FAMILIES = {"gfx90a": "cdna", "gfx942": "cdna", "gfx1100": "rdna", "gfx1101": "rdna", "gfx1102": "rdna"}
+BUILT = re.findall(r"gfx\w+", re.search(r"^ANYDIM_HIP_ARCHITECTURES:.*", CMAKE_CACHE, re.MULTILINE)[0])
 CROSS_LANE = r"ds_b?permute.*|ds_swizzle.*|v_permlane.*|.*_dpp|v_(read|write)lane.*"
 
 # The most fragments that a warp has: of rows whose softmax it keeps, and of accumulators that become operands.
@@ -44,7 +46,7 @@ def read_kernels(path):
             yield Kernel(name[1], facts, Counter(re.findall(r"^\t(\w+)", code[name[1]], re.MULTILINE)))
 
 
-@pytest.fixture(scope="module", params=FAMILIES)
+@pytest.fixture(scope="module", params=BUILT)
 def architecture(request):
     return request.param
 

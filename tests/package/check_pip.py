@@ -15,6 +15,8 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 # What the build takes where it finds a card, with an nvcc that is none.
 CARD_WITHOUT_COMPILER = "-Ccmake.define.ANYDIM_CUDA=AUTO", "-Ccmake.define.ANYDIM_NVCC=/bin/false"
+# Packaging is what is tested here, and the other sets would take most of the build's time.
+ONE_SET_OF_KERNELS = "-Ccmake.define.ANYDIM_ONLY_VECTORS=generic"
 
 
 def run(*words, folder, status=0, **variables):
@@ -30,7 +32,17 @@ def run(*words, folder, status=0, **variables):
 def dist(tmp_path_factory):
     """`build` makes the source archive, and then the wheel from that alone."""
     folder = tmp_path_factory.mktemp("dist")
-    run(sys.executable, "-m", "build", "--outdir", folder, *CARD_WITHOUT_COMPILER, ROOT, folder=folder)
+    run(
+        sys.executable,
+        "-m",
+        "build",
+        "--outdir",
+        folder,
+        *CARD_WITHOUT_COMPILER,
+        ONE_SET_OF_KERNELS,
+        ROOT,
+        folder=folder,
+    )
     return folder
 
 

@@ -1,4 +1,6 @@
 // Which of AMD's cards the library takes, and how it shares the runtime with its other users.
+#include <string.h>
+
 #include "support.h"
 
 static emu_settings *const settings = &anydim_emulator.settings;
@@ -21,6 +23,10 @@ static void each_card_gets_its_own_code(void **state) {
     anydim_context *context;
     anydim_context_info info = ANYDIM_CONTEXT_INFO_INIT;
     settings->architecture = cards[i].target;
+    if (!strstr(BUILT_CARDS, cards[i].isa)) {
+      assert_refused(try_to_open("hip"), ANYDIM_UNSUPPORTED, "this build has code for " BUILT_CARDS);
+      continue;
+    }
     assert_ok(anydim_context_create("hip", NULL, &context));
     assert_ok(anydim_context_query(context, &info));
     assert_string_equal(info.isa, cards[i].isa);
@@ -36,7 +42,7 @@ static void another_card_is_named_with_the_build_option(void **state) {
   need_default_cards();
   settings->architecture = "gfx1151";
   assert_refused(try_to_open("hip"), ANYDIM_UNSUPPORTED,
-                 "the Emulated GPU is gfx1151, and this build has code for gfx90a, gfx942, gfx1100, gfx1101, gfx1102: "
+                 "the Emulated GPU is gfx1151, and this build has code for " BUILT_CARDS ": "
                  "see the CMake option ANYDIM_HIP_ARCHITECTURES");
 }
 
