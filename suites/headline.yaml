@@ -56,14 +56,14 @@ experiments:
       - {batch: 2, heads: 8, seq: 4096, kv_seq: 77, head_dim: 40}
 
   headline_head_dims:
-    description: Attention's rate at every head dim from 96 to 128, searched for cliffs.
+    description: Attention's time at every head dim from 96 to 128, searched for cliffs.
     workload: attention
     devices: cpu
     impls: [anydim, torch]
     axes: {dtype: f32, heads: 4, seq: 512, head_dim: 96..128}
     visits: 6 # so that no slow spell of the machine reaches a median
     time: 0.5
-    plots: [{file: head_dims, x: head_dim, y: tflops, title: Attention's rate at each head dim}]
+    plots: [{file: head_dims, x: head_dim, y: latency}]
 
   headline_squares:
     <<: *with_blas
