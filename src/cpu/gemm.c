@@ -162,7 +162,7 @@ static ad_needs gemm_needs(const anydim_context *context, ad_group group) {
   return (ad_needs){.workspace_bytes = arena.used_bytes, .launches = s.tasks[ADD_PARTS] > 0 ? 2 : 1};
 }
 
-static anydim_status run_gemm(const anydim_context *context, ad_group group, void *workspace) {
+__attribute__((nonnull)) static anydim_status run_gemm(const anydim_context *context, ad_group group, void *workspace) {
   schedule s = lay_out(context, group, &(ad_arena){workspace, 0});
   for (int i = 0; i < s.threads; i++) s.kept[i].plan = NULL;
   // Ranges let a thread reuse its packed b, and keep the threads far apart in d until one steals. A core's hardware
